@@ -1,0 +1,72 @@
+"""Checking arrays against the tensors that a network declares."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from ._dtypes import Array, DType, convert, from_trt
+from ._errors import InputError, suggest
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or output. In `shape`, a string names a dynamic axis, and -1 is one without a name."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int | str, ...]
+
+    def shape_at(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
+        """The shape for given lengths of the named axes. A name may be a product, such as `batch*33`."""
+        return tuple(
+            math.prod(sizes[factor] if factor in sizes else int(factor) for factor in str(size).split("*"))
+            for size in self.shape
+        )
+
+
+def shape_text(shape: Sequence[object]) -> str:
+    return f"({', '.join(map(str, shape))}{',' if len(shape) == 1 else ''})"
+
+
+def input_specs(network: Any) -> list[TensorSpec]:
+    """The inputs of an `INetworkDefinition`."""
+    specs = []
+    for tensor in map(network.get_input, range(network.num_inputs)):
+        if (dtype := from_trt(tensor.dtype)) is None:
+            raise InputError(f"input '{tensor.name}' has type {tensor.dtype.name}, which is not supported.")
+        shape = (size if size >= 0 else tensor.get_dimension_name(i) or -1 for i, size in enumerate(tensor.shape))
+        specs.append(TensorSpec(tensor.name, dtype, tuple(shape)))
+    return specs
+
+
+def conform(
+    specs: Sequence[TensorSpec], feeds: Mapping[str, ArrayLike], shape_advice: str = ""
+) -> tuple[dict[str, Array], dict[str, int]]:
+    """The feeds in the declared types, and the length that they give each named axis."""
+    names = [spec.name for spec in specs]
+    unknown = [name for name in feeds if name not in names]
+    missing = [name for name in names if name not in feeds]
+    if unknown:
+        raise InputError(f"there is no input '{unknown[0]}'. {suggest(unknown[0], missing or names)}")
+    if missing:
+        raise InputError(f"input '{missing[0]}' is missing. The inputs are: {', '.join(names)}.")
+
+    arrays: dict[str, Array] = {}
+    first_seen: dict[str, tuple[int, str]] = {}
+    for spec in specs:
+        array = arrays[spec.name] = convert(feeds[spec.name], spec.dtype, f"input '{spec.name}'")
+        axes = list(zip(spec.shape, array.shape, strict=False))
+        if array.ndim != len(spec.shape) or any(isinstance(w, int) and w not in (-1, n) for w, n in axes):
+            raise InputError(
+                f"input '{spec.name}' has shape {array.shape}, but the graph was built for "
+                f"{shape_text(spec.shape)}.{shape_advice}"
+            )
+        for axis, length in axes:
+            if isinstance(axis, str):
+                known, source = first_seen.setdefault(axis, (length, spec.name))
+                if known != length:
+                    raise InputError(f"'{axis}' is {known} in input '{source}', but {length} in '{spec.name}'.")
+    return arrays, {axis: length for axis, (length, _) in first_seen.items()}

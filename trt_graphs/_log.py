@@ -1,0 +1,61 @@
+"""A TensorRT logger that keeps its messages, so that errors and costs can be read from them."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+
+class Message(NamedTuple):
+    severity: str
+    text: str
+
+    @property
+    def is_error(self) -> bool:
+        # Without a driver, every error is followed by a CUDA error that is not its cause.
+        return self.severity in ("INTERNAL_ERROR", "ERROR") and "cudaError 35" not in self.text
+
+
+class Log:
+    def __init__(self) -> None:
+        self.last_error: str | None = None
+        self._recording: list[Message] | None = None
+        self._one_recording = threading.Lock()
+
+    def add(self, message: Message) -> None:
+        if message.is_error:
+            self.last_error = message.text
+        if self._recording is not None:
+            self._recording.append(message)
+
+    @contextlib.contextmanager
+    def record(self) -> Iterator[list[Message]]:
+        """Collect every message until the block ends. Threads take turns, so their builds do not mix."""
+        with self._one_recording:
+            self._recording = []
+            try:
+                yield self._recording
+            finally:
+                self._recording = None
+
+
+@functools.cache
+def shared_logger(trt: Any) -> Any:
+    """The one logger for all our builders, since TensorRT expects one for each process."""
+
+    class KeepingLogger(trt.ILogger):  # type: ignore[misc]
+        def __init__(self) -> None:
+            trt.ILogger.__init__(self)
+            self.kept = Log()
+
+        def log(self, severity: Any, text: str) -> None:
+            self.kept.add(Message(severity.name, text))
+
+    return KeepingLogger()
+
+
+def log_of(network: Any) -> Log | None:
+    """The log of a network made by `Graph.create`. Other networks log to their owner's logger."""
+    log = getattr(network.builder.logger, "kept", None)
+    return log if isinstance(log, Log) else None

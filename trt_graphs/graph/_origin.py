@@ -1,0 +1,67 @@
+"""Reading the call stack, to name layers and to point errors at the caller's line."""
+
+import linecache
+import sys
+from collections.abc import Iterator
+from types import FrameType
+from typing import NamedTuple
+
+from .._errors import GraphError
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.number}"
+
+
+def _frames() -> Iterator[tuple[str | None, FrameType]]:
+    """Each frame, innermost first, with its subpackage of this library, or None for the user's code."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        package, _, rest = frame.f_globals.get("__name__", "").partition(".")
+        yield (rest.partition(".")[0] if package == "trt_graphs" else None), frame
+        frame = frame.f_back
+
+
+def user_line() -> Line:
+    """The innermost line of the stack that is not this library's."""
+    for part, frame in _frames():
+        if part is None:
+            return Line(frame.f_code.co_filename, frame.f_lineno)
+    return Line("<unknown>", 0)
+
+
+def call_path() -> str:
+    """The functions that are making a layer, such as `beams_to_tree/prefix_match/where`.
+
+    The last is the op that was called. Before it stand the library's graph functions, or, if the
+    user called the op directly, the user's function.
+    """
+    op = ""
+    functions: list[str] = []
+    for part, frame in _frames():
+        name = frame.f_code.co_name
+        if name.startswith("<"):  # a comprehension, a lambda or a module's top level
+            if part is None:
+                break
+        elif part == "graph":
+            op = name.strip("_")
+        elif part in (None, "catalog"):
+            functions = functions or [name]
+            break
+        else:
+            functions.append(name.strip("_"))
+    return "/".join([*reversed(functions), op])
+
+
+def graph_error(problem: str, *operands: object) -> GraphError:
+    """An error that shows the user's line, and each operand with the line that made it."""
+    line = user_line()
+    lines = [problem, f"  at {line}: {linecache.getline(*line).strip()}".rstrip(": ")]
+    for operand in operands:
+        made = getattr(operand, "_origin", None)
+        lines.append(f"  operand {operand!r}" + (f", from {made}" if made else ""))
+    return GraphError("\n".join(lines))

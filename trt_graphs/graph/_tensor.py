@@ -1,0 +1,191 @@
+"""`Tensor`: NumPy's operators and methods, each of which adds layers to a network."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from numpy.typing import DTypeLike
+
+from .._dtypes import DType
+from . import _math, _reductions, _selection, _shaping
+from ._dims import Shape, Size
+from ._operands import Operand, require
+from ._origin import graph_error, user_line
+from ._reductions import Axes
+from ._subscript import subscript
+
+if TYPE_CHECKING:
+    from ._graph import Graph
+
+
+class Tensor:
+    """An `ITensor` (`trt`) of a `graph`, with a NumPy `dtype` and a `shape` whose dynamic axes are `Dim`s.
+
+    Tensors come from `Graph.input`, `Graph.constant`, `Graph.wrap` and the ops. Operators broadcast as
+    in NumPy. A Python number takes the tensor's type, and two tensors must have the same type.
+    """
+
+    __array_ufunc__ = None  # makes `array + tensor` call our reflected operator
+
+    def __init__(self, graph: Graph, trt: Any, dtype: DType, shape: Shape) -> None:
+        self.graph = graph
+        self.trt = trt
+        self.dtype = dtype
+        self.shape = shape
+        self._origin = user_line()
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __repr__(self) -> str:
+        return f"Tensor('{self.trt.name}', {self.dtype}, {self.shape})"
+
+    def __bool__(self) -> NoReturn:
+        raise graph_error("a Tensor has no value yet. Use where, & and | in place of if, and, or.", self)
+
+    def __iter__(self) -> NoReturn:
+        raise graph_error("a Tensor cannot be iterated. Index it instead.", self)
+
+    def __getitem__(self, key: Any) -> Tensor:
+        """Integers, slices, None, `...` and integer tensors, as in NumPy. For flags, see `compact`."""
+        return subscript(self, key)
+
+    def astype(self, dtype: DTypeLike) -> Tensor:
+        return _math.cast(self, dtype)
+
+    def reshape(self, *shape: Size | Shape) -> Tensor:
+        """One length may be -1. Dynamic lengths come from a tensor's `shape`."""
+        sizes = [size for part in shape for size in (part if isinstance(part, tuple | list) else [part])]
+        return _shaping.reshape(self, sizes)
+
+    def transpose(self, *axes: int) -> Tensor:
+        return _shaping.transpose(self, axes or range(self.ndim)[::-1])
+
+    def clip(self, low: Operand, high: Operand) -> Tensor:
+        return _math.minimum(_math.maximum(self, low), high)
+
+    def sum(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        """Flags are counted as int32. Every other type is kept."""
+        return _reductions.reduce("SUM", self, axis, keepdims)
+
+    def mean(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        require(self, "float", "the operand of mean")
+        return _reductions.reduce("AVG", self, axis, keepdims)
+
+    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return _reductions.reduce("MAX", self, axis, keepdims).astype(self.dtype)
+
+    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return _reductions.reduce("MIN", self, axis, keepdims).astype(self.dtype)
+
+    def any(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        require(self, "bool", "the operand of any")
+        return self.sum(axis, keepdims=keepdims) > 0
+
+    def all(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        require(self, "bool", "the operand of all")
+        return (~self).sum(axis, keepdims=keepdims) == 0
+
+    def cumsum(self, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Tensor:
+        """Running sums. `exclusive` leaves each element out of its own sum; `reverse` starts at the end."""
+        return _reductions.cumsum(self, axis, exclusive, reverse)
+
+    def argmax(self, axis: int) -> Tensor:
+        """The lowest index of the largest element, as int32. NaN counts as minus infinity."""
+        return _selection.argmax(self, axis)
+
+    def __add__(self, other: Operand) -> Tensor:
+        return _math.binary("SUM", self, other)
+
+    def __radd__(self, other: Operand) -> Tensor:
+        return _math.binary("SUM", other, self)
+
+    def __sub__(self, other: Operand) -> Tensor:
+        return _math.binary("SUB", self, other)
+
+    def __rsub__(self, other: Operand) -> Tensor:
+        return _math.binary("SUB", other, self)
+
+    def __mul__(self, other: Operand) -> Tensor:
+        return _math.binary("PROD", self, other)
+
+    def __rmul__(self, other: Operand) -> Tensor:
+        return _math.binary("PROD", other, self)
+
+    def __truediv__(self, other: Operand) -> Tensor:
+        return _math.binary("DIV", self, other)
+
+    def __rtruediv__(self, other: Operand) -> Tensor:
+        return _math.binary("DIV", other, self)
+
+    def __floordiv__(self, other: Operand) -> Tensor:
+        return _math.binary("FLOOR_DIV", self, other)
+
+    def __rfloordiv__(self, other: Operand) -> Tensor:
+        return _math.binary("FLOOR_DIV", other, self)
+
+    def __pow__(self, other: Operand) -> Tensor:
+        return _math.binary("POW", self, other)
+
+    def __rpow__(self, other: Operand) -> Tensor:
+        return _math.binary("POW", other, self)
+
+    def __and__(self, other: Operand) -> Tensor:
+        return _math.binary("AND", self, other)
+
+    def __rand__(self, other: Operand) -> Tensor:
+        return _math.binary("AND", other, self)
+
+    def __or__(self, other: Operand) -> Tensor:
+        return _math.binary("OR", self, other)
+
+    def __ror__(self, other: Operand) -> Tensor:
+        return _math.binary("OR", other, self)
+
+    def __xor__(self, other: Operand) -> Tensor:
+        return _math.binary("XOR", self, other)
+
+    def __rxor__(self, other: Operand) -> Tensor:
+        return _math.binary("XOR", other, self)
+
+    def __mod__(self, other: Operand) -> Tensor:
+        return self - self // other * other
+
+    def __rmod__(self, other: Operand) -> Tensor:
+        return other - other // self * self
+
+    def __matmul__(self, other: Operand) -> Tensor:
+        return _math.matmul(self, other)
+
+    def __rmatmul__(self, other: Operand) -> Tensor:
+        return _math.matmul(other, self)
+
+    def __neg__(self) -> Tensor:
+        return _math.unary("NEG", self, "numeric")
+
+    def __abs__(self) -> Tensor:
+        return _math.unary("ABS", self, "numeric")
+
+    def __invert__(self) -> Tensor:
+        return _math.unary("NOT", self, "bool")
+
+    def __eq__(self, other: Operand) -> Tensor:  # type: ignore[override]
+        return _math.binary("EQUAL", self, other)
+
+    def __ne__(self, other: Operand) -> Tensor:  # type: ignore[override]
+        return ~(self == other)
+
+    def __lt__(self, other: Operand) -> Tensor:
+        return _math.binary("LESS", self, other)
+
+    def __gt__(self, other: Operand) -> Tensor:
+        return _math.binary("GREATER", self, other)
+
+    def __le__(self, other: Operand) -> Tensor:
+        return _math.at_least(other, self)
+
+    def __ge__(self, other: Operand) -> Tensor:
+        return _math.at_least(self, other)
+
+    __hash__ = object.__hash__
