@@ -1,0 +1,220 @@
+"""Layers that compute. Integers never wrap; half-precision layers work in float32 and round once."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._dtypes import Array, DType, first_index, is_float, is_integer
+from ._step import Implementation, LayerError, Step, axes_of
+
+
+def _widen(x: Array) -> Array:
+    return x.astype(np.float32, copy=False) if is_float(x.dtype) else x
+
+
+def _require_fit(values: Array, dtype: DType) -> None:
+    limits = np.iinfo(dtype)
+    # max + 1 is a power of two, so this comparison is exact for floats too.
+    outside = np.asarray(~np.asarray((values >= limits.min) & (values < limits.max + 1), bool))
+    if outside.any():
+        at = first_index(outside)
+        raise LayerError(f"integer overflow: {values[at]} at {list(at)} does not fit in {dtype}")
+
+
+def _compute(function: Callable[..., Any], dtype: DType, *operands: Array) -> Array:
+    """`function` of the operands as `dtype`, refusing integers that would wrap."""
+    if not is_integer(dtype):
+        return np.asarray(function(*map(_widen, operands))).astype(dtype, copy=False)
+    # float64 is exact for 32-bit results, and tells whether a 64-bit one is near enough to need more.
+    estimate = np.asarray(function(*(x.astype(np.float64) for x in operands)))
+    if (abs(estimate) < np.iinfo(dtype).max / 2).all():
+        return np.asarray(function(*operands)).astype(dtype, copy=False)
+    exact = np.asarray(function(*(x.astype(object) for x in operands)), object)
+    _require_fit(exact, dtype)
+    return exact.astype(dtype)
+
+
+def _divide_towards_zero(a: Array, b: Array | int) -> Any:
+    return a // b + ((a % b != 0) & ((a < 0) != (b < 0)))
+
+
+def _erf(x: Array) -> Any:
+    return np.vectorize(math.erf, otypes=[np.float32])(x)
+
+
+_CANNOT_OVERFLOW: dict[str, Callable[..., Any]] = {
+    "MAX": np.maximum,
+    "MIN": np.minimum,
+    "AND": np.logical_and,
+    "OR": np.logical_or,
+    "XOR": np.logical_xor,
+    "EQUAL": np.equal,
+    "GREATER": np.greater,
+    "LESS": np.less,
+}
+_FLOAT_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "SUM": np.add,
+    "SUB": np.subtract,
+    "PROD": np.multiply,
+    "POW": np.power,
+    "DIV": np.divide,
+    "FLOOR_DIV": lambda a, b: np.floor(a / b),
+}
+_INTEGER_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    **_FLOAT_ARITHMETIC,
+    "DIV": _divide_towards_zero,
+    "FLOOR_DIV": np.floor_divide,
+}
+
+_UNARY: dict[str, Callable[..., Any]] = {
+    "RECIP": np.reciprocal,
+    "NEG": np.negative,
+    "NOT": np.logical_not,
+    "ROUND": np.rint,
+    "ERF": _erf,
+    **{name.upper(): getattr(np, name) for name in ("exp", "log", "sqrt", "abs", "sign")},
+    **{name.upper(): getattr(np, name) for name in ("ceil", "floor", "isinf", "isnan")},
+    **{name.upper(): getattr(np, name) for name in ("sin", "cos", "tan", "sinh", "cosh")},
+    **{f"A{name.upper()}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")},
+}
+
+# Each takes the input and the layer's alpha and beta.
+_ACTIVATIONS: dict[str, Callable[[Array, float, float], Any]] = {
+    "RELU": lambda x, a, b: np.maximum(x, 0),
+    "SIGMOID": lambda x, a, b: 1 / (1 + np.exp(-x)),
+    "TANH": lambda x, a, b: np.tanh(x),
+    "LEAKY_RELU": lambda x, a, b: np.where(x >= 0, x, a * x),
+    "ELU": lambda x, a, b: np.where(x >= 0, x, a * np.expm1(x)),
+    "SELU": lambda x, a, b: b * np.where(x > 0, x, a * np.expm1(x)),
+    "SOFTSIGN": lambda x, a, b: x / (1 + abs(x)),
+    "SOFTPLUS": lambda x, a, b: a * np.logaddexp(b * x, 0),
+    "CLIP": lambda x, a, b: np.maximum(a, np.minimum(b, x)),
+    "HARD_SIGMOID": lambda x, a, b: np.clip(a * x + b, 0, 1),
+    "SCALED_TANH": lambda x, a, b: a * np.tanh(b * x),
+    "THRESHOLDED_RELU": lambda x, a, b: np.where(x > a, x, 0),
+    "GELU_ERF": lambda x, a, b: x / 2 * (1 + _erf(x / math.sqrt(2))),
+    "GELU_TANH": lambda x, a, b: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
+}
+
+
+def _look_up(table: dict[str, Callable[..., Any]], operation: Any) -> Callable[..., Any]:
+    if operation.name not in table:
+        raise LayerError(f"the operation {operation.name} is not supported")
+    return table[operation.name]
+
+
+def _elementwise(step: Step) -> Any:
+    a, b, operation = step[0], step[1], step.layer.op
+    if operation.name in _CANNOT_OVERFLOW:
+        return np.asarray(_CANNOT_OVERFLOW[operation.name](_widen(a), _widen(b))).astype(step.dtype, copy=False)
+    if not is_integer(step.dtype):
+        return _compute(_look_up(_FLOAT_ARITHMETIC, operation), step.dtype, a, b)
+    if operation.name in ("DIV", "FLOOR_DIV") and a.size and (b == 0).any():
+        raise LayerError(f"integer division by zero at {list(first_index(np.asarray(b == 0)))}")
+    return _compute(_look_up(_INTEGER_ARITHMETIC, operation), step.dtype, a, b)
+
+
+def _unary(step: Step) -> Any:
+    return _compute(_look_up(_UNARY, step.layer.op), step.dtype, step[0])
+
+
+def _activation(step: Step) -> Any:
+    function, layer = _look_up(_ACTIVATIONS, step.layer.type), step.layer
+    return _compute(lambda x: function(x, layer.alpha, layer.beta), step.dtype, step[0])
+
+
+def _select(step: Step) -> Any:
+    return np.where(step[0], step[1], step[2])
+
+
+def _cast(step: Step) -> Any:
+    x = step[0]
+    if is_integer(step.dtype) and x.dtype != np.bool_ and x.dtype != step.dtype:
+        _require_fit(np.trunc(x.astype(np.float64)) if is_float(x.dtype) else x.astype(np.int64), step.dtype)
+    return x.astype(step.dtype, copy=False)
+
+
+def _reduce(step: Step) -> Any:
+    x, operation = step[0], step.layer.op
+    how: dict[str, Any] = {"axis": axes_of(step.layer.axes), "keepdims": step.layer.keep_dims}
+    count = math.prod(x.shape[axis] for axis in how["axis"])
+    integer = is_integer(x.dtype)
+    if operation.name in ("MAX", "MIN"):
+        low, high = (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max) if integer else (-np.inf, np.inf)
+        function, initial = (np.max, low) if operation.name == "MAX" else (np.min, high)
+        return np.asarray(function(_widen(x), initial=initial, **how)).astype(step.dtype, copy=False)
+    functions: dict[str, Callable[..., Any]] = {
+        "SUM": lambda v: v.sum(**how),
+        "PROD": lambda v: v.prod(**how),
+        "AVG": lambda v: _divide_towards_zero(v.sum(**how), max(count, 1)) if integer else v.sum(**how) / count,
+    }
+    return _compute(_look_up(functions, operation), step.dtype, x)
+
+
+def _cumulative(step: Step) -> Any:
+    axis = int(step[1].item())
+
+    def scan(x: Array) -> Array:
+        x = np.moveaxis(x, axis, 0)
+        x = x[::-1] if step.layer.reverse else x
+        if step.layer.exclusive:
+            x = np.concatenate([np.zeros_like(x[:1]), x[:-1]])
+        sums = x.cumsum(0)
+        return np.moveaxis(sums[::-1] if step.layer.reverse else sums, 0, axis)
+
+    return _compute(scan, step.dtype, step[0])
+
+
+def _softmax(step: Step) -> Any:
+    axes = axes_of(step.layer.axes)
+
+    def softmax(x: Array) -> Any:
+        weights = np.exp(x - x.max(axes, keepdims=True, initial=-np.inf))
+        return weights / weights.sum(axes, keepdims=True)
+
+    return _compute(softmax, step.dtype, step[0])
+
+
+def _matrix_multiply(step: Step) -> Any:
+    left, right = step.layer.op0.name, step.layer.op1.name
+    a = step[0].swapaxes(-1, -2) if left == "TRANSPOSE" else step[0]
+    b = step[1].swapaxes(-1, -2) if right == "TRANSPOSE" else step[1]
+    a = a[..., None, :] if left == "VECTOR" else a
+    b = b[..., :, None] if right == "VECTOR" else b
+    product = _compute(np.matmul, step.dtype, a, b)
+    return product.squeeze(tuple(axis for axis, side in ((-2, left), (-1, right)) if side == "VECTOR"))
+
+
+def _top_k(step: Step) -> Any:
+    (axis,) = axes_of(step.layer.axes)
+    x, given = step[0], step.optional(1)
+    k = step.layer.k if given is None else int(given.item())
+    if not 0 <= k <= x.shape[axis]:
+        raise LayerError(f"k is {k}, but the axis has length {x.shape[axis]}")
+    key = _widen(x)
+    if step.layer.op.name == "MAX":
+        key = ~key if is_integer(key.dtype) else -key  # ~ reverses the order without overflow
+    if step.reverse_ties:
+        order = x.shape[axis] - 1 - np.argsort(np.flip(key, axis), axis, kind="stable")
+    else:
+        order = np.argsort(key, axis, kind="stable")
+    indices = order.take(range(k), axis)
+    index_type = step.layer.get_output(1).dtype.name.lower()
+    return np.take_along_axis(x, indices, axis), indices.astype(index_type)
+
+
+LAYERS: dict[str, tuple[str, Implementation]] = {
+    "ACTIVATION": ("IActivationLayer", _activation),
+    "CAST": ("ICastLayer", _cast),
+    "CUMULATIVE": ("ICumulativeLayer", _cumulative),
+    "ELEMENTWISE": ("IElementWiseLayer", _elementwise),
+    "IDENTITY": ("IIdentityLayer", _cast),
+    "MATRIX_MULTIPLY": ("IMatrixMultiplyLayer", _matrix_multiply),
+    "REDUCE": ("IReduceLayer", _reduce),
+    "SELECT": ("ISelectLayer", _select),
+    "SOFTMAX": ("ISoftMaxLayer", _softmax),
+    "TOPK": ("ITopKLayer", _top_k),
+    "UNARY": ("IUnaryLayer", _unary),
+}

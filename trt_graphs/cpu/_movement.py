@@ -1,0 +1,178 @@
+"""Layers that make, rearrange or index tensors."""
+
+from typing import Any
+
+import numpy as np
+
+from .._dtypes import Array, first_index, is_integer
+from ..graph._constants import kept_array
+from ._step import Implementation, LayerError, Step
+
+
+def _constant(step: Step) -> Any:
+    shape, weights = tuple(step.layer.shape), step.layer.weights
+    if 0 in shape:
+        return np.empty(shape, step.dtype)
+    if not isinstance(weights, np.ndarray):
+        weights = kept_array(step.network, step.layer.get_output(0))
+    if weights is None:
+        raise LayerError(f"TensorRT cannot hand {step.dtype} weights back. Add them with Graph.constant")
+    return weights.reshape(shape)
+
+
+def _shape(step: Step) -> Any:
+    return np.array(step[0].shape, step.dtype)
+
+
+def _assertion(step: Step) -> Any:
+    if not step[0].all():
+        raise LayerError(f"assertion failed: {step.layer.message}")
+    return ()
+
+
+def _fill(step: Step) -> Any:
+    if step.layer.operation.name != "LINSPACE":
+        raise LayerError(f"{step.layer.operation.name} has no one right result")
+    shape = step.integers(0, "shape")
+    start, strides = (step[1], step[2]) if step.optional(1) is not None else (step.layer.alpha, step.layer.beta)
+    wide: Any = np.int64 if is_integer(step.dtype) else np.float64
+    result = np.full(shape, start, wide)
+    for stride, index in zip(np.broadcast_to(strides, len(shape)), np.indices(shape, sparse=True), strict=True):
+        result += wide(stride) * index
+    if is_integer(step.dtype) and (result.astype(step.dtype) != result).any():
+        raise LayerError(f"integer overflow: the sequence does not fit in {step.dtype}")
+    return result.astype(step.dtype)
+
+
+def _shuffle(step: Step) -> Any:
+    layer = step.layer
+    x = step[0].transpose([layer.first_transpose[axis] for axis in range(step[0].ndim)])
+    if step.optional(1) is not None or _is_set(layer, "reshape_dims"):
+        shape = step.integers(1, "reshape_dims")
+        if layer.zero_is_placeholder:
+            shape = [x.shape[axis] if size == 0 else size for axis, size in enumerate(shape)]
+        x = x.reshape(shape)
+    return x.transpose([layer.second_transpose[axis] for axis in range(x.ndim)])
+
+
+def _is_set(layer: Any, attribute: str) -> bool:
+    """Unset dimensions read as None in some versions, and have a negative length in others."""
+    try:
+        dims = getattr(layer, attribute)
+        return dims is not None and len(dims) >= 0
+    except (RuntimeError, ValueError):
+        return False
+
+
+def _squeeze(step: Step) -> Any:
+    axes = step.optional(1)
+    return step[0].squeeze(None if axes is None else tuple(axes.ravel()))
+
+
+def _unsqueeze(step: Step) -> Any:
+    return np.expand_dims(step[0], tuple(step[1].ravel()))
+
+
+def _concatenation(step: Step) -> Any:
+    return np.concatenate([step[slot] for slot in range(len(step.inputs))], step.layer.axis)
+
+
+def _slice(step: Step) -> Any:
+    x, mode = step[0], step.layer.mode.name
+    vectors = [step.integers(slot, name) for slot, name in enumerate(("start", "shape", "stride"), 1)]
+    some_axes = step.optional(5) is not None or (_is_set(step.layer, "axes") and len(step.layer.axes) > 0)
+    axes = step.integers(5, "axes") if some_axes else range(x.ndim)
+    if min(vectors[1], default=0) < 0:
+        raise LayerError(f"the slice's size {vectors[1]} is negative")
+    for axis, start, size, stride in zip(axes, *vectors, strict=True):
+        length = x.shape[axis]
+        index = start + stride * np.arange(size)
+        outside = (index < 0) | (index >= length)
+        if not outside.any():
+            x = _view(x, axis % x.ndim, start, size, stride)
+        elif mode == "FILL":
+            fill = step[4].astype(x.dtype) if step.optional(4) is not None else np.zeros((), x.dtype)
+            border = np.broadcast_to(fill, [1 if i == axis % x.ndim else n for i, n in enumerate(x.shape)])
+            x = np.concatenate([x, border], axis).take(np.where(outside, length, index), axis)
+        elif 0 in vectors[1]:  # nothing is read
+            x = np.empty([size if i == axis % x.ndim else n for i, n in enumerate(x.shape)], x.dtype)
+        elif mode == "STRICT_BOUNDS" or length == 0:
+            raise LayerError(f"index {index[outside][0]} is out of range for axis {axis} of length {length}")
+        elif mode == "REFLECT":
+            period = max(2 * length - 2, 1)
+            x = x.take(np.minimum(index % period, -index % period), axis)
+        else:
+            x = x.take(index % length if mode == "WRAP" else index.clip(0, length - 1), axis)
+    return x
+
+
+def _view(x: Array, axis: int, start: int, size: int, stride: int) -> Array:
+    """A slice along one axis that copies nothing, even when it broadcasts."""
+    x = np.moveaxis(x, axis, 0)
+    part = x[start::stride][:size] if stride else np.broadcast_to(x[start : start + min(size, 1)], (size, *x.shape[1:]))
+    return np.moveaxis(part, 0, axis)
+
+
+def _checked(step: Step, index: Array, axis: int) -> Array:
+    """`index` into `axis` of the first input. It may count from the end only if the axis is fixed."""
+    length = step[0].shape[axis]
+    lowest = -length if step.layer.get_input(0).shape[axis] >= 0 else 0
+    outside = np.asarray((index < lowest) | (index >= length))
+    if outside.any():
+        at = first_index(outside)
+        raise LayerError(f"index {index[at]} at {list(at)} is out of range for axis {axis} of length {length}")
+    return np.where(index < 0, index + length, index)
+
+
+def _element_points(step: Step) -> tuple[Array, ...]:
+    points: list[Array] = list(np.indices(step[1].shape, sparse=True))
+    points[step.layer.axis] = _checked(step, step[1], step.layer.axis)
+    return tuple(points)
+
+
+def _nd_points(step: Step, batch_axes: int) -> tuple[Array, ...]:
+    index = step[1]
+    if index.shape[:batch_axes] != step[0].shape[:batch_axes]:
+        raise LayerError(f"the data {step[0].shape} and the indices {index.shape} differ in their batch")
+    batch = np.indices(index.shape[:-1], sparse=True)[:batch_axes]
+    return (*batch, *(_checked(step, index[..., i], batch_axes + i) for i in range(index.shape[-1])))
+
+
+def _gather(step: Step) -> Any:
+    x, layer = step[0], step.layer
+    if layer.mode.name == "ELEMENT":
+        return x[_element_points(step)]
+    if layer.mode.name == "ND":
+        return x[_nd_points(step, layer.num_elementwise_dims)]
+    index = _checked(step, step[1], layer.axis)
+    if not layer.num_elementwise_dims:
+        return x.take(index, layer.axis)
+    (batch,) = np.broadcast_shapes(x.shape[:1], index.shape[:1])
+    return np.stack([x[b % len(x)].take(index[b % len(index)], layer.axis - 1) for b in range(batch)])
+
+
+def _scatter(step: Step) -> Any:
+    result = step[0].copy()
+    points = _element_points(step) if step.layer.mode.name == "ELEMENT" else _nd_points(step, 0)
+    indexed = result.shape[: len(points)]
+    targets, writes = np.unique(np.ravel_multi_index(points, indexed), return_counts=True)
+    if (writes > 1).any():
+        at = [int(i) for i in np.unravel_index(targets[writes > 1][0], indexed)]
+        raise LayerError(f"repeated scatter index: element {at} is written more than once")
+    result[points] = step[2]
+    return result
+
+
+LAYERS: dict[str, tuple[str, Implementation]] = {
+    "ASSERTION": ("IAssertionLayer", _assertion),
+    "CONCATENATION": ("IConcatenationLayer", _concatenation),
+    "CONSTANT": ("IConstantLayer", _constant),
+    "FILL": ("IFillLayer", _fill),
+    "GATHER": ("IGatherLayer", _gather),
+    "SCATTER": ("IScatterLayer", _scatter),
+    "SHAPE": ("IShapeLayer", _shape),
+    "SHUFFLE": ("IShuffleLayer", _shuffle),
+    "SLICE": ("ISliceLayer", _slice),
+    "SQUEEZE": ("ISqueezeLayer", _squeeze),
+    "UNSQUEEZE": ("IUnsqueezeLayer", _unsqueeze),
+}

@@ -1,0 +1,41 @@
+"""The `--trt-graphs-cpu` flag of `polygraphy run`, found through an entry point."""
+
+from typing import Any
+
+from polygraphy.tools.args import TrtLoadNetworkArgs
+from polygraphy.tools.args.base import BaseRunnerArgs
+from polygraphy.tools.script import make_invocable
+
+
+# Polygraphy reads the title and description of the help section from this docstring.
+class CpuRunnerArgs(BaseRunnerArgs):  # type: ignore[misc]
+    """
+    trt-graphs CPU Inference: evaluating a TensorRT network without a GPU.
+
+    Depends on:
+
+        - TrtLoadNetworkArgs
+    """
+
+    def get_name_opt_impl(self) -> tuple[str, str]:
+        return "the trt-graphs CPU evaluator", "trt-graphs-cpu"
+
+    def add_parser_args_impl(self) -> None:
+        self.group.add_argument(
+            "--trt-graphs-reverse-ties",
+            help="Make TopK prefer the higher index among equal values.",
+            action="store_true",
+            default=None,
+        )
+
+    def parse_impl(self, args: Any) -> None:
+        self.reverse_ties = args.trt_graphs_reverse_ties
+
+    def add_to_script_impl(self, script: Any) -> None:
+        script.add_import(imports=["CpuRunner"], frm="trt_graphs")
+        network = self.arg_groups[TrtLoadNetworkArgs].add_to_script(script)
+        script.add_runner(make_invocable("CpuRunner", network, reverse_ties=self.reverse_ties))
+
+
+def argument_groups() -> list[Any]:
+    return [CpuRunnerArgs()]
