@@ -1,0 +1,36 @@
+"""Moving between the padded layout, [B, T, ...], and the packed one, with requests back to back."""
+
+from ..graph import Dim, Tensor, arange_along, maximum, minimum, take, true_indices, where
+from ..graph._operands import expect, require
+from ..graph._origin import graph_error
+
+
+def live_slots(lengths: Tensor, capacity: int | Dim) -> Tensor:
+    """bool [B, capacity]: the slots that lie before each request's length."""
+    expect("lengths", lengths, "int32", ["batch"])
+    return lengths.graph.arange(capacity) < lengths[:, None]
+
+
+def pack_rows(padded: Tensor, lengths: Tensor) -> Tensor:
+    """[B, T, ...] to [B·T, ...]: each request's first `lengths` rows back to back, then zeros."""
+    require(padded, "any", "'padded'")
+    if padded.ndim < 2:
+        raise graph_error("'padded' needs a batch axis and a row axis.", padded)
+    batch, capacity, *row = padded.shape
+    expect("lengths", lengths, "int32", [batch])
+    source = true_indices(live_slots(lengths, capacity).reshape(-1)).values
+    return take(padded.reshape(batch * capacity, *row), source, fill=padded.dtype.type(0))
+
+
+def packed_rows(slots: Tensor, lengths: Tensor, num_rows: int | Dim) -> Tensor:
+    """The packed row of each of a request's `slots` [B, ...], clamped into that request and into `num_rows`."""
+    lengths = lengths.reshape(-1, *(1,) * (slots.ndim - 1))
+    return (lengths.cumsum(0, exclusive=True) + maximum(minimum(slots, lengths - 1), 0)).clip(0, num_rows - 1)
+
+
+def unpack_rows(packed: Tensor, lengths: Tensor, capacity: int | Dim) -> Tensor:
+    """[N, ...] to [B, capacity, ...], padded with zeros: the reverse of `pack_rows`."""
+    require(packed, "any", "'packed'")
+    live = live_slots(lengths, capacity)
+    rows = packed_rows(arange_along(live, 1), lengths.clip(0, capacity), packed.shape[0])
+    return take(packed, where(live, rows, -1), fill=packed.dtype.type(0))

@@ -1,0 +1,39 @@
+"""Finding the token embedding table among a model's weights."""
+
+import os
+import re
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .._dtypes import Array
+from .._errors import InputError
+from ._store import TensorStore
+
+_TABLE = re.compile(
+    r"(.*\.)?(embed_tokens|wte|word_embeddings|embed_in|tok_embeddings|vocab_embedding|embeddings?)(\.weight)?"
+)
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(?<!\.safetensors)(?<!\.bin)(?<!\.pt)")
+
+
+def is_hub_name(source: str, folder: Path = Path()) -> bool:
+    """Whether `source` has the form of a hub name, and names nothing in `folder`."""
+    return bool(_HUB_NAME.fullmatch(source)) and not (folder / source).exists()
+
+
+def load_embedding(source: str | os.PathLike[str], dtype: DTypeLike | None = None) -> Array:
+    """The [V, H] token embeddings of a model: a weights file, a model folder or a Hugging Face name.
+
+    Of a sharded model, only the shard with the table is read or downloaded.
+    """
+    remote = isinstance(source, str) and is_hub_name(source)
+    store = TensorStore.on_hub(str(source)) if remote else TensorStore.on_disk(Path(source))
+    names = list(store.files) if len(store.files) == 1 else list(filter(_TABLE.fullmatch, store.files))
+    if len(names) != 1:
+        found = f"several embedding tables ({', '.join(names)})" if names else "no embedding table that is known"
+        raise InputError(f"{source} has {found}. Save the table alone in a safetensors file, and pass that.")
+    table = store.read(names[0], None if dtype is None else np.dtype(dtype))
+    if table.ndim != 2:
+        raise InputError(f"'{names[0]}' in {source} has shape {table.shape}, but an embedding table has two axes.")
+    return table

@@ -1,0 +1,140 @@
+"""Named tensors in safetensors or PyTorch files, single or sharded, on disk or on the Hugging Face hub."""
+
+from __future__ import annotations
+
+import functools
+import pickle
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from .._dtypes import Array, DType, bfloat16, convert, first_index
+from .._errors import InputError
+from .._files import explain_os_errors, read_json
+
+_ENTRY_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "rank0.safetensors",  # TensorRT-LLM
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+    "model.pt",
+)
+_SAFETENSORS_FLOATS = ("F64", "F32", "F16", "BF16")
+
+
+class TensorStore:
+    """A model's tensors by name. A shard is found, or downloaded, only when one of its tensors is read."""
+
+    def __init__(self, source: str, find: Callable[[str], Path | None], entries: tuple[str, ...]) -> None:
+        self.source = source
+        self._find = find
+        self._torch_file = functools.lru_cache(1)(_load_torch_file)
+        entry = next(((name, path) for name in entries if (path := find(name))), None)
+        if entry is None:
+            raise InputError(f"{source} holds no weights. Looked for: {', '.join(entries)}.")
+        name, path = entry
+        if name.endswith(".index.json"):
+            self.files = _read_index(path)
+        elif name.endswith(".safetensors"):
+            with _open_safetensors(path) as file:
+                self.files = dict.fromkeys(file.keys(), name)
+        else:
+            self.files = dict.fromkeys(self._torch_file(path), name)
+
+    @classmethod
+    def on_disk(cls, path: Path) -> TensorStore:
+        """A model folder, or one file."""
+        if not path.exists():
+            raise InputError(f"{path} does not exist.")
+        folder, entries = (path, _ENTRY_FILES) if path.is_dir() else (path.parent, (path.name,))
+        return cls(str(path), lambda name: folder / name if (folder / name).is_file() else None, entries)
+
+    @classmethod
+    def on_hub(cls, model: str) -> TensorStore:
+        return cls(model, functools.partial(_download, model), _ENTRY_FILES)
+
+    def read(self, name: str, dtype: DType | None = None) -> Array:
+        """A tensor of finite floats, in `dtype` if that is given."""
+        what = f"'{name}' in {self.source}"
+        if (path := self._find(self.files[name])) is None:
+            raise InputError(f"{self.source} lacks the shard {self.files[name]}, which holds '{name}'.")
+        if self.files[name].endswith(".safetensors"):
+            array = _read_safetensor(path, name)
+        else:
+            array = _read_torch_tensor(self._torch_file(path), path, name)
+        if not (finite := np.isfinite(array)).all():
+            at = first_index(~finite)
+            raise InputError(f"{what} holds {array[at]} at {list(at)}.")
+        return array if dtype is None else convert(array, dtype, what)
+
+
+def _read_index(path: Path) -> dict[str, str]:
+    files = read_json(path).get("weight_map")
+    if not isinstance(files, dict) or not all(isinstance(f, str) and f == Path(f).name for f in files.values()):
+        raise InputError(f"{path} must have a 'weight_map' from tensor names to files in its own folder.")
+    return files
+
+
+def _not_floats(name: str, path: Path, dtype: object) -> InputError:
+    return InputError(f"'{name}' in {path} has type {dtype}, but float32, float16 or bfloat16 is needed.")
+
+
+def _open_safetensors(path: Path) -> Any:
+    try:
+        with explain_os_errors("read", path):
+            return safe_open(path, framework="numpy")
+    except SafetensorError as error:
+        raise InputError(f"{path} is cut short or is not a safetensors file ({error}).") from None
+
+
+def _read_safetensor(path: Path, name: str) -> Array:
+    with _open_safetensors(path) as file:
+        if name not in set(file.keys()):
+            raise InputError(f"{path} lacks '{name}', which its index places there.")
+        if (dtype := file.get_slice(name).get_dtype()) not in _SAFETENSORS_FLOATS:
+            raise _not_floats(name, path, dtype)
+        return np.asarray(file.get_tensor(name))
+
+
+def _load_torch_file(path: Path) -> dict[str, Any]:
+    try:
+        import torch
+    except ImportError:
+        raise InputError(f"{path} is read with PyTorch, which is not installed. Add the 'torch' extra.") from None
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise InputError(f"{path} is damaged, or holds more than weights and is not safe to load.") from None
+    except Exception as error:  # a damaged pickle can raise nearly anything
+        raise InputError(f"{path} is cut short or is not a PyTorch file ({str(error).split('. ')[0]}).") from None
+    if not isinstance(state, dict) or not all(isinstance(value, torch.Tensor) for value in state.values()):
+        raise InputError(f"{path} must hold a state dict: tensors by name.")
+    return state
+
+
+def _read_torch_tensor(state: dict[str, Any], path: Path, name: str) -> Array:
+    import torch
+
+    if name not in state:
+        raise InputError(f"{path} lacks '{name}', which its index places there.")
+    tensor = state[name].detach().contiguous()
+    if tensor.dtype not in (torch.float64, torch.float32, torch.float16, torch.bfloat16):
+        raise _not_floats(name, path, tensor.dtype)
+    bits = tensor.dtype == torch.bfloat16
+    return np.asarray(tensor.view(torch.int16).numpy().view(bfloat16) if bits else tensor.numpy())
+
+
+def _download(model: str, name: str) -> Path | None:
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        return Path(hf_hub_download(model, name))
+    except Exception as error:  # the HTTP client, and so its errors, differ between versions
+        if isinstance(error, errors.EntryNotFoundError) and not isinstance(error, errors.LocalEntryNotFoundError):
+            return None
+        reason = str(error).strip().splitlines()[0]
+        raise InputError(f"'{model}' is not a file or folder, and the hub did not serve it: {reason}") from None
