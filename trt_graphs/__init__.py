@@ -1,0 +1,53 @@
+"""Fixed-shape TensorRT graphs for the logic around a model, built and checked without a GPU.
+
+The public names are those in `__all__`, here and in each subpackage. Importing the package does not
+import TensorRT.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from ._errors import BuildError, EvaluationError, GraphError, InputError, TrtGraphsError
+from .catalog import Recipe, load_recipe
+from .cpu import Evaluator, evaluate
+from .engine import Engine, build
+from .graph import Dim, Graph, Tensor
+from .speculative import beam_search, beams_to_tree, pack_mask, validate_drafts
+from .weights import Drafter, load_drafter, load_embedding, random_drafter
+
+if TYPE_CHECKING:
+    from .cpu._runner import CpuRunner
+
+__all__ = [
+    "BuildError",
+    "CpuRunner",
+    "Dim",
+    "Drafter",
+    "Engine",
+    "EvaluationError",
+    "Evaluator",
+    "Graph",
+    "GraphError",
+    "InputError",
+    "Recipe",
+    "Tensor",
+    "TrtGraphsError",
+    "beam_search",
+    "beams_to_tree",
+    "build",
+    "evaluate",
+    "load_drafter",
+    "load_embedding",
+    "load_recipe",
+    "pack_mask",
+    "random_drafter",
+    "validate_drafts",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Importing Polygraphy's runners binds part of it to a backend, so that waits until one is asked for.
+    if name == "CpuRunner":
+        from .cpu._runner import CpuRunner
+
+        return CpuRunner
+    raise AttributeError(f"module 'trt_graphs' has no attribute '{name}'")

@@ -1,0 +1,40 @@
+"""Comparing outputs. Polygraphy's own comparison passes 150000 for 150001, so integers need this one."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from .._dtypes import Array, first_index, is_float
+from ..reference._audit import Mismatch
+
+# Room for float32 sums taken in another order. Graphs that compute in half precision review their own results.
+_RELATIVE, _ABSOLUTE = 1e-4, 5e-6
+
+
+def structure_mismatch(expected: Mapping[str, Array], actual: Mapping[str, Array]) -> Mismatch | None:
+    """The first output that is missing, or has the wrong shape or type."""
+    for name, wanted in expected.items():
+        got = actual.get(name)
+        if got is None or (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
+            found = "missing" if got is None else f"{got.dtype} {got.shape}"
+            return Mismatch(name, (), f"it is {found}, but {wanted.dtype} {wanted.shape} is expected")
+    return None
+
+
+def value_mismatch(
+    expected: Mapping[str, Array], actual: Mapping[str, Array], *, exact: bool = False
+) -> Mismatch | None:
+    """The first element that differs. Floats may differ by rounding, unless `exact`."""
+    for name, wanted in expected.items():
+        got = actual[name]
+        if is_float(wanted.dtype):
+            rtol, atol = (0.0, 0.0) if exact else (_RELATIVE, _ABSOLUTE)
+            wrong = ~np.isclose(got, wanted, rtol, atol, equal_nan=True)
+        else:
+            wrong = got != wanted
+        if wrong.any():
+            at = first_index(wrong)
+            return Mismatch(
+                name, at, f"it is {got[at]}, but {wanted[at]} is expected ({wrong.sum()} of {wrong.size} differ)"
+            )
+    return None

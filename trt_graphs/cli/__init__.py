@@ -1,0 +1,5 @@
+"""The `trt-graphs` command."""
+
+from ._app import main
+
+__all__ = ["main"]

@@ -1,0 +1,53 @@
+"""The commands, and how errors become exit statuses."""
+
+import importlib.metadata
+import sys
+from typing import Annotated
+
+import typer
+
+from .._errors import InputError, TrtGraphsError
+from ._build import build
+from ._check import check
+from ._doctor import doctor
+from ._inspect import inspect
+from ._list import list_graphs
+from ._run import run
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("list")(list_graphs)
+for command in build, run, check, inspect, doctor:
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"trt-graphs {importlib.metadata.version('trt-graphs')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version and exit.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Build and check fixed-shape TensorRT engines for speculative decoding, with or without a GPU."""
+
+
+def main(args: list[str] | None = None) -> None:
+    """Run the command line. It exits with 0, with 1 for a mismatch or failed build, or with 2 for bad input."""
+    try:
+        app(args, prog_name="trt-graphs")
+    except TrtGraphsError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except MemoryError as error:
+        print(f"error: out of memory. {error}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,30 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ..catalog._load import find_target
+from ..engine._engine import MANIFEST, PLAN, require_folder
+from ._display import bytes_text, count_text, with_progress
+from ._options import BackendOption, SetOption, TargetArgument, parse_settings
+
+
+def build(
+    target: TargetArgument,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder for the engine.")],
+    settings: SetOption = None,
+    backend: BackendOption = "auto",
+) -> None:
+    """Compile a graph into a plan and its manifest."""
+    recipe = find_target(target).recipe(parse_settings(settings))
+    require_folder(output)
+    engine = with_progress(recipe.name, lambda on_progress: recipe.build(backend, on_progress=on_progress))
+    engine.save(output)
+    manifest, cost = engine.manifest, engine.manifest.cost
+    print(
+        f"Built {recipe.name} with {manifest.backend} {manifest.backend_version}: {output / PLAN}, {output / MANIFEST}"
+    )
+    print(
+        f"{count_text(cost.kernels)} kernels, {bytes_text(cost.activation_bytes)} of activations, "
+        f"{bytes_text(cost.weight_bytes)} of weights"
+    )

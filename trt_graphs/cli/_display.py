@@ -1,0 +1,77 @@
+"""Tables, sizes and progress on the terminal."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
+from typing import TypeVar
+
+from ..engine._progress import OnProgress
+
+_Result = TypeVar("_Result")
+_SECONDS_BETWEEN_LINES = 10
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Plain aligned columns. Nothing is wrapped or cut, so the output can be searched and piped."""
+    lines = [[str(cell) for cell in row] for row in (header, *rows) if row]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+
+
+def value_text(value: object) -> str:
+    """A parameter's value, as --set takes it."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def count_text(count: int | None) -> str:
+    return "unknown" if count is None else str(count)
+
+
+def bytes_text(size: int | None) -> str:
+    for unit, scale in ("GB", 10**9), ("MB", 10**6), ("KB", 10**3):
+        if size is not None and size >= scale:
+            return f"{size / scale:.1f} {unit}"
+    return "unknown" if size is None else f"{size} B"
+
+
+def with_progress(title: str, work: Callable[[OnProgress], _Result]) -> _Result:
+    """Run `work`, showing its progress on standard error: a bar on a terminal, and now and then a line elsewhere.
+
+    The builder can go minutes without a step at which to cancel. So it runs in a thread, and Ctrl-C
+    ends the process at once. `work` must therefore write no files.
+    """
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    console = Console(stderr=True)
+    columns = (SpinnerColumn(), BarColumn(20), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    task = bar.add_task(f"{title}: Defining the network", total=None)
+    result: Future[_Result] = Future()
+
+    def on_progress(phase: str, done: int, total: int) -> None:
+        bar.update(task, description=f"{title}: {phase}", completed=done, total=total)
+
+    def run() -> None:
+        try:
+            result.set_result(work(on_progress))
+        except BaseException as error:
+            result.set_exception(error)
+
+    worker, start = threading.Thread(target=run, daemon=True), time.monotonic()
+    try:
+        with bar:
+            worker.start()
+            while worker.is_alive():
+                worker.join(_SECONDS_BETWEEN_LINES)
+                if worker.is_alive() and not console.is_terminal:
+                    print(f"{bar.tasks[0].description} ({time.monotonic() - start:.0f} s)", file=sys.stderr)
+    except KeyboardInterrupt:
+        sys.stdout.flush()
+        print("Interrupted.", file=sys.stderr, flush=True)
+        os._exit(130)  # an ordinary exit would tear TensorRT down under the running thread
+    return result.result()

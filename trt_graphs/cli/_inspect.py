@@ -1,0 +1,36 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .._feeds import shape_text
+from ..engine._engine import read_verified_manifest
+from ._display import bytes_text, count_text, print_table, value_text
+
+
+def inspect(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that 'build' wrote.")]) -> None:
+    """Show the tensors, profile and cost of a built engine."""
+    manifest = read_verified_manifest(folder)
+    print(f"{manifest.graph}, built with {manifest.backend} {manifest.backend_version}. The plan matches its hash.")
+    print(", ".join(f"{key}={value_text(value)}" for key, value in manifest.params.items()), end="\n\n")
+
+    rows = []
+    for side, tensors in ("in", manifest.inputs), ("out", manifest.outputs):
+        for tensor in tensors:
+            shape = [axis or size for axis, size in zip(tensor.axes, tensor.shape, strict=False)]
+            bounds = manifest.profile.get(tensor.name)
+            profile = f"{shape_text(bounds.min)} to {shape_text(bounds.max)}" if bounds else ""
+            rows.append([side, tensor.name, tensor.dtype, shape_text(shape), profile])
+    print_table(["", "tensor", "type", "shape", "profile"], rows)
+
+    cost = manifest.cost
+    print("\nCost, as TensorRT's builder reports it:")
+    print_table(
+        [],
+        [
+            ("kernels", count_text(cost.kernels)),
+            ("activations", bytes_text(cost.activation_bytes)),
+            ("weights", bytes_text(cost.weight_bytes)),
+            ("host syncs", count_text(cost.host_syncs)),
+        ],
+    )

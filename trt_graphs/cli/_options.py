@@ -1,0 +1,25 @@
+"""Arguments that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+from .._errors import InputError
+
+TargetArgument = Annotated[str, typer.Argument(metavar="TARGET", help="A graph's name, or a recipe file.")]
+SetOption = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a parameter. May be repeated.")
+]
+BackendOption = Annotated[
+    str, typer.Option(metavar="auto|tensorrt|rtx", help="'auto' takes tensorrt where it works, and otherwise rtx.")
+]
+
+
+def parse_settings(settings: list[str] | None) -> dict[str, str]:
+    overrides = {}
+    for setting in settings or []:
+        key, equals, value = setting.partition("=")
+        if not equals or not key.strip():
+            raise InputError(f"--set takes KEY=VALUE, such as num_beams=8, not '{setting}'.")
+        overrides[key.strip()] = value.strip()
+    return overrides

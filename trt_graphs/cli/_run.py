@@ -1,0 +1,66 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from .._backend import load_backend, why_no_gpu
+from .._dtypes import Array
+from .._errors import InputError, require_choice
+from .._files import read_arrays, require_file_path, write_arrays
+from ..catalog import Recipe
+from ..catalog._load import find_target
+from ..cpu import evaluate
+from ..engine._gpu import on_gpu
+from ..engine._progress import OnProgress
+from ._display import with_progress
+from ._options import BackendOption, SetOption, TargetArgument, parse_settings
+
+_RUNNERS = {
+    "cpu": "Evaluated the TensorRT network on the CPU",
+    "gpu": "Executed the engine on the GPU",
+    "reference": "Ran the NumPy reference",
+}
+
+
+def run(
+    target: TargetArgument,
+    inputs: Annotated[Path, typer.Option(metavar="IN.npz", help="One array for each input, by name.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT.npz", help="Where the outputs go.")],
+    settings: SetOption = None,
+    runner: Annotated[
+        str, typer.Option(metavar="cpu|gpu|reference", help="'cpu' evaluates the TensorRT network itself.")
+    ] = "cpu",
+    backend: BackendOption = "auto",
+) -> None:
+    """Run one inference."""
+    require_choice("runner", runner, _RUNNERS)
+    recipe = find_target(target).recipe(parse_settings(settings))
+    require_file_path(output)
+    if output.exists() and inputs.exists() and output.samefile(inputs):
+        raise InputError(f"the outputs would replace the inputs in {inputs}. Choose another -o.")
+
+    arrays = read_arrays(inputs)
+    wanted = {spec.name for spec in recipe._inputs()}
+    # Spare arrays are allowed, so that one graph's outputs can feed the next. Beside a gap, they may be typos.
+    spare = sorted(arrays.keys() - wanted) if wanted <= arrays.keys() else []
+    feeds = recipe._checked({name: array for name, array in arrays.items() if name not in spare})
+    if spare:
+        print(f"note: {recipe.name} does not read {', '.join(spare)}.", file=sys.stderr)
+
+    outputs = with_progress(recipe.name, lambda on_progress: _infer(recipe, feeds, runner, backend, on_progress))
+    write_arrays(output, outputs)
+    print(f"{_RUNNERS[runner]}. {output} holds {', '.join(outputs)}.")
+
+
+def _infer(
+    recipe: Recipe, feeds: dict[str, Array], runner: str, backend: str, on_progress: OnProgress
+) -> dict[str, Array]:
+    if runner == "gpu":
+        trt = load_backend(backend)
+        if reason := why_no_gpu(trt):
+            raise InputError(f"--runner gpu cannot be used: {reason}. --runner cpu evaluates the same network.")
+        with on_gpu(trt, recipe.build(backend, on_progress=on_progress)) as execute:
+            return execute(feeds)
+    on_progress("Running", 0, 1)
+    return recipe._reference(feeds) if runner == "reference" else evaluate(recipe.define(backend).network, feeds)

@@ -1,0 +1,102 @@
+"""A built engine, and its folder: `model.plan` and `manifest.json`.
+
+Two files cannot be replaced in one step. So both are staged under other names, the plan first, and
+renaming the plan commits the pair. A staged manifest without a staged plan therefore belongs to the
+plan in place: readers use it, and the next writer finishes the job.
+"""
+
+import contextlib
+import hashlib
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .._errors import InputError
+from .._files import durable, explain_os_errors
+from ._manifest import Manifest, read_manifest
+
+PLAN, MANIFEST = "model.plan", "manifest.json"
+_STAGED_PLAN, _STAGED_MANIFEST = ".model.plan.new", ".manifest.json.new"
+
+
+@dataclass(frozen=True)
+class Engine:
+    """A serialised `plan`, which supports the buffer protocol, and its `manifest`."""
+
+    plan: Any = field(repr=False)
+    manifest: Manifest
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write both files. If that fails or is cut short, the folder keeps the engine that it had."""
+        folder = Path(folder)
+        require_folder(folder)
+        with explain_os_errors("write to", folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            with _locked(folder):
+                _settle(folder)
+                try:
+                    with durable(folder / _STAGED_PLAN) as file:
+                        file.write(memoryview(self.plan))
+                    with durable(folder / _STAGED_MANIFEST) as file:
+                        file.write(self.manifest.model_dump_json(indent=2).encode() + b"\n")
+                    (folder / _STAGED_PLAN).replace(folder / PLAN)
+                finally:
+                    _settle(folder)
+
+
+def require_folder(folder: Path) -> None:
+    """Refuse a place that cannot hold an engine, before a long build finds out."""
+    with explain_os_errors("write to", folder):
+        existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        if not existing.is_dir():
+            raise InputError(f"cannot write to {folder}: {existing} is a file, not a folder.")
+        if not os.access(existing, os.W_OK):
+            raise InputError(f"cannot write to {folder}: {existing} is not writable.")
+        for path in folder / PLAN, folder / MANIFEST:
+            if path.is_dir():
+                raise InputError(f"cannot write {path}: it is a folder.")
+
+
+def read_verified_manifest(folder: Path) -> Manifest:
+    """The manifest of the engine in `folder`, provided that the plan is the one it describes."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Give the one that 'trt-graphs build' wrote.")
+    with explain_os_errors("read", folder / PLAN), _locked(folder):
+        manifest = read_manifest(folder / (_STAGED_MANIFEST if _half_committed(folder) else MANIFEST))
+        with (folder / PLAN).open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+    if digest != manifest.plan_sha256:
+        raise InputError(f"{folder / PLAN} does not match the plan_sha256 in its manifest. Rebuild the engine.")
+    return manifest
+
+
+def _half_committed(folder: Path) -> bool:
+    return (folder / _STAGED_MANIFEST).exists() and not (folder / _STAGED_PLAN).exists()
+
+
+def _settle(folder: Path) -> None:
+    """Finish a save that was committed, or undo one that was not."""
+    if _half_committed(folder):
+        (folder / _STAGED_MANIFEST).replace(folder / MANIFEST)
+    for name in _STAGED_MANIFEST, _STAGED_PLAN:
+        (folder / name).unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Let one process at a time into `folder`, where the system can lock one."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):  # some network file systems cannot
+            fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(handle)
