@@ -20,6 +20,7 @@ from ..weights._embedding import is_hub_name
 from ._beams import BeamRecipe
 from ._recipe import MAX_VOCAB, MAX_WIDTH, Integer, Verdict, refuse, spec
 
+_MAX_BEAM_LENGTH = 64  # rounds are unrolled, and the builder's time grows faster than their number
 _MAX_LAYERS = 64
 _MAX_WEIGHTS = 2**33
 
@@ -29,6 +30,7 @@ class BeamSearch(BeamRecipe):
 
     name = "beam_search"
 
+    beam_length: Integer = Field(5, ge=2, le=_MAX_BEAM_LENGTH, description="Tokens in a beam, the root included")
     checkpoint: str | None = Field(None, min_length=1, description="The drafter: a folder in Apple's format")
     embedding: str | None = Field(
         None, min_length=1, description="The base model's table: a safetensors file, a model folder or a hub name"

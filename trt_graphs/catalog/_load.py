@@ -13,7 +13,7 @@ from .._files import read_text
 from ._beam_search import BeamSearch
 from ._beams_to_tree import BeamsToTree
 from ._pack_mask import PackMask
-from ._recipe import Recipe
+from ._recipe import MAX_VOLUME, Recipe
 from ._validate_drafts import ValidateDrafts
 
 GRAPHS: dict[str, type[Recipe]] = {graph.name: graph for graph in (BeamSearch, BeamsToTree, PackMask, ValidateDrafts)}
@@ -32,9 +32,13 @@ class Target(NamedTuple):
         if small and self.file is None:
             params = self.graph._shrunk(params)
         try:
-            return self.graph.model_validate(params)._completed()
+            recipe = self.graph.model_validate(params)._completed()
         except ValidationError as error:
             raise InputError(self._explain(error, overrides)) from None
+        for name, volume in recipe._largest_volumes().items():
+            if volume > MAX_VOLUME:
+                raise InputError(f"'{name}' would have {volume:,} elements, but the limit is 2^40. Lower max_batch.")
+        return recipe
 
     def _explain(self, error: ValidationError, overrides: Mapping[str, Any]) -> str:
         fault = error.errors()[0]

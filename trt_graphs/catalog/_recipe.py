@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
@@ -23,6 +24,7 @@ MAX_BATCH = 65_536
 MAX_NODES = 1024
 MAX_VOCAB = 1_048_576
 MAX_WIDTH = 65_536
+MAX_VOLUME = 2**40  # TensorRT's, for one tensor
 
 
 def _not_a_flag(value: Any) -> Any:
@@ -88,6 +90,11 @@ class Recipe(BaseModel, abc.ABC):
     @property
     def _float(self) -> DType:
         return np.dtype(self.dtype)
+
+    def _largest_volumes(self) -> dict[str, int]:
+        """The number of elements in each input and output, at the top of the profile."""
+        largest = {axis: high for axis, (_, high) in self.ranges().items()}
+        return {spec.name: math.prod(spec.shape_at(largest)) for spec in self._inputs() + self._outputs()}
 
     def _params(self) -> dict[str, Any]:
         """The parameters that reproduce this recipe."""

@@ -1,7 +1,6 @@
 """Checking a recipe: build it, then compare every runner that this machine has with the reference."""
 
 import contextlib
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -43,8 +42,7 @@ class Outcome:
 
 def require_checkable(recipe: Recipe) -> None:
     """Refuse a recipe whose largest case would not fit in an ordinary machine's memory."""
-    largest = {axis: high for axis, (_, high) in recipe.ranges().items()}
-    elements = sum(math.prod(spec.shape_at(largest)) for spec in recipe._inputs() + recipe._outputs())
+    elements = sum(recipe._largest_volumes().values())
     if elements > _MAX_ELEMENTS:
         raise InputError(
             f"at its largest, {recipe.name} reads and writes {elements:,} elements, but check's limit is "
