@@ -15,6 +15,8 @@ from ._origin import graph_error
 if TYPE_CHECKING:
     from ._tensor import Tensor
 
+MAX_RANK = 8
+
 
 @dataclass(frozen=True, order=True)
 class Factor:
@@ -51,8 +53,10 @@ class Dim:
         if isinstance(other, Dim) and Counter(other._factors) <= Counter(self._factors):
             factors = tuple((Counter(self._factors) - Counter(other._factors)).elements())
             return (Dim(factors, self._scale) if factors else self._scale) // other._scale
-        if isinstance(other, int) and self._scale % other == 0:
-            return Dim(self._factors, self._scale // other)
+        if _is_zero(other):
+            raise graph_error(f"cannot divide the length '{self}' by zero.")
+        if isinstance(other, int | np.integer) and self._scale % other == 0:
+            return Dim(self._factors, self._scale // int(other))
         return derive("({}//{})", operator.floordiv, self, other)
 
     def __add__(self, other: Size) -> Size:
@@ -85,7 +89,7 @@ Shape: TypeAlias = tuple[Size, ...]
 
 
 def _is_zero(value: object) -> bool:
-    return isinstance(value, int) and value == 0
+    return isinstance(value, int | np.integer) and value == 0
 
 
 def derive(template: str, combine: Callable[[Any, Any], Tensor], left: Size, right: Size) -> Size:
@@ -106,14 +110,33 @@ def volume(shape: Sequence[Size]) -> Size:
     return total
 
 
+def as_shape(sizes: Sequence[object], *operands: object, lowest: int = 0) -> Shape:
+    """`sizes` as Python integers and `Dim`s."""
+    shape: list[Size] = []
+    for size in sizes:
+        if isinstance(size, Dim):
+            shape.append(size)
+        elif isinstance(size, int | np.integer) and size >= lowest:
+            shape.append(int(size))
+        else:
+            raise graph_error(f"a shape holds lengths: integers, or entries of a `shape`, not {size!r}.", *operands)
+    if len(shape) > MAX_RANK:
+        raise graph_error(f"TensorRT allows {MAX_RANK} axes, not {len(shape)}.", *operands)
+    return tuple(shape)
+
+
+def is_settled(size: Size) -> bool:
+    """True for a length that is fixed, or a product of dimensions that the user named."""
+    return not isinstance(size, Dim) or all(factor.declared for factor in size._factors)
+
+
 def may_agree(left: Size, right: Size) -> bool:
     """False if two lengths are known to differ.
 
     A dimension that the user named agrees only with itself: TensorRT would pin it to a fixed length
     without a word. Unnamed and computed dimensions are left for TensorRT to judge.
     """
-    dims = [size for size in (left, right) if isinstance(size, Dim)]
-    return left == right or any(not factor.declared for dim in dims for factor in dim._factors)
+    return left == right or not (is_settled(left) and is_settled(right))
 
 
 def broadcast_shapes(shapes: Sequence[Shape], *operands: object) -> tuple[Size | None, ...]:

@@ -15,7 +15,7 @@ from .._errors import InputError
 from .._feeds import TensorSpec
 from .._log import log_of, shared_logger
 from . import _constants, _shaping
-from ._dims import Dim, Factor, Size
+from ._dims import MAX_RANK, Dim, Factor, Size, as_shape
 from ._origin import call_path, graph_error
 from ._tensor import Tensor
 
@@ -53,10 +53,12 @@ class Graph:
     def input(self, name: str, dtype: DTypeLike, shape: Sequence[int | str]) -> Tensor:
         """Add an input. A string in `shape` names a dynamic axis; axes of one name are equally long."""
         self._require_free_name(name)
-        if any(not isinstance(size, str) and size < 0 for size in shape):
+        if not all(
+            size if isinstance(size, str) else isinstance(size, int | np.integer) and size >= 0 for size in shape
+        ):
             raise graph_error(f"input '{name}' has shape {tuple(shape)}. Give dynamic axes a name, like 'batch'.")
         dims = [-1 if isinstance(size, str) else size for size in shape]
-        tensor = self.network.add_input(name, self._data_type(dtype), dims) if len(dims) <= 8 else None
+        tensor = self.network.add_input(name, self._data_type(dtype), dims) if len(dims) <= MAX_RANK else None
         if tensor is None:
             raise graph_error(f"TensorRT refuses input '{name}' of shape {tuple(shape)}.{self._reason()}")
         for axis, size in enumerate(shape):
@@ -76,6 +78,7 @@ class Graph:
         With `copy=False`, large weights are read in place, and must not change while the network lives.
         """
         array = np.asarray(values)
+        as_shape(array.shape)
         if dtype is None:
             narrow = array.dtype == np.float64 or not isinstance(values, np.ndarray | np.generic)
             dtype = {"i": "int32", "f": "float32"}.get(array.dtype.kind, array.dtype) if narrow else array.dtype

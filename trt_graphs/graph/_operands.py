@@ -56,6 +56,14 @@ def graph_of(*operands: object) -> Graph:
     return tensors[0].graph
 
 
+def measure(graph: Graph, dim: Dim) -> Tensor:
+    """`dim` as an int64 scalar of `graph`."""
+    length = dim._measure()
+    if length.graph.network is not graph.network:
+        raise graph_error(f"the length '{dim}' and the other operands belong to different networks.")
+    return length
+
+
 def same_type(graph: Graph, operands: Sequence[Any]) -> list[Tensor]:
     """The operands as tensors. Numbers, arrays and lengths take the tensors' type, which must be one."""
     types = {operand.dtype for operand in operands if is_tensor(operand)}
@@ -66,7 +74,9 @@ def same_type(graph: Graph, operands: Sequence[Any]) -> list[Tensor]:
     tensors = []
     for operand in operands:
         if isinstance(operand, Dim):
-            operand = operand._measure().astype(dtype)
+            if dtype == np.bool_:
+                raise graph_error(f"{operand!r} is not of type bool.", *operands)
+            operand = measure(graph, operand).astype(dtype)
         elif not is_tensor(operand):
             if not isinstance(operand, int | float | np.generic | np.ndarray | list):
                 require(operand, "any", "an operand")
@@ -88,6 +98,8 @@ def _default_type(operands: Sequence[Any]) -> DType:
 def normalize_axis(axis: int, tensor: Tensor, rank: int | None = None) -> int:
     require(tensor, "any", "the operand")
     rank = tensor.ndim if rank is None else rank
+    if not isinstance(axis, int | np.integer):
+        raise graph_error(f"an axis must be an integer, not {axis!r}.", tensor)
     if not -rank <= axis < rank:
         raise graph_error(f"axis {axis} is out of range for {rank} axes.", tensor)
-    return axis % rank
+    return int(axis) % rank

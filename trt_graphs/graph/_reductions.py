@@ -43,7 +43,9 @@ def log_softmax(x: Tensor, axis: int = -1) -> Tensor:
     """Log-probabilities along `axis`. Unlike log(softmax(x)), it does not underflow in the tail."""
     require(x, "float", "the operand of log_softmax")
     shifted = x - x.max(axis, keepdims=True)
-    return shifted - log(exp(shifted).sum(axis, keepdims=True))
+    # The sum reaches the axis length, which float16 cannot hold for a large vocabulary.
+    total = exp(shifted).astype(np.float32).sum(axis, keepdims=True)
+    return shifted - log(total).astype(x.dtype)
 
 
 def softmax(x: Tensor, axis: int = -1) -> Tensor:

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from .._dtypes import is_float
-from ._dims import Size
+from ._dims import MAX_RANK, Dim, Size
 from ._gather import put_along_axis, take_along_axis
-from ._math import isnan, maximum, where
+from ._math import isnan, maximum, minimum, where
 from ._operands import expect, normalize_axis, require
 from ._origin import graph_error
 from ._shaping import arange_along, broadcast_to, swapaxes
@@ -42,7 +42,10 @@ class Compacted(NamedTuple):
 def first_true(flags: Tensor, axis: int = -1) -> Tensor:
     """Index of the first true flag along `axis`, or the axis length if there is none."""
     require(flags, "bool", "the flags")
-    return where(flags, arange_along(flags, axis), flags.shape[axis]).min(axis)
+    size = flags.shape[normalize_axis(axis, flags)]
+    first = where(flags, arange_along(flags, axis), size).min(axis)
+    # The minimum of nothing is the largest integer.
+    return minimum(first, size) if isinstance(size, Dim) or size == 0 else first
 
 
 def _comparable(x: Tensor) -> Tensor:
@@ -53,6 +56,8 @@ def _comparable(x: Tensor) -> Tensor:
 def argmax(x: Tensor, axis: int) -> Tensor:
     # Two reductions fuse with the layers before them, where TopK would store its input.
     x = _comparable(x)
+    if x.shape[normalize_axis(axis, x)] == 0:
+        raise graph_error("an empty axis has no largest element.", x)
     return first_true(x == x.max(axis, keepdims=True), axis)
 
 
@@ -65,7 +70,7 @@ def top_k(x: Tensor, k: int, axis: int = -1) -> TopK:
     size = _require_k(x, k, axis)
     if x.ndim == 1:  # TensorRT's TopK needs two axes
         return TopK(*(result[0] for result in top_k(x[None], k)))
-    short = isinstance(size, int) and size <= _LONGEST_COUNTED_AXIS
+    short = isinstance(size, int) and size <= _LONGEST_COUNTED_AXIS and x.ndim < MAX_RANK
     best = (_top_k_by_counting if short else _top_k_by_layers)(swapaxes(x, axis, -1), k)
     return TopK(*(swapaxes(result, axis, -1) for result in best))
 
@@ -85,8 +90,8 @@ def top_values(x: Tensor, k: int, *, largest: bool = True) -> Tensor:
 def _require_k(x: Tensor, k: int, axis: int) -> Size:
     size = x.shape[normalize_axis(axis, x)]
     limit = min(size, MAX_TOP_K) if isinstance(size, int) else MAX_TOP_K
-    if not 1 <= k <= limit:
-        raise graph_error(f"k is {k}, but must be between 1 and {limit}.", x)
+    if not isinstance(k, int | np.integer) or not 1 <= k <= limit:
+        raise graph_error(f"k is {k}, but must be an integer between 1 and {limit}.", x)
     return size
 
 
@@ -113,7 +118,7 @@ def _top_k_by_layers(x: Tensor, k: int) -> TopK:
 
     # Each run of equal values is then sorted by index.
     run = (values != take_along_axis(values, maximum(slot - 1, 0), -1)).cumsum(-1)
-    key_type = np.int32 if isinstance(size, int) and k * size < 2**31 else np.int64
+    key_type = np.int32 if isinstance(size, int) and int(k) * size < 2**31 else np.int64
     offset = run.astype(key_type) * size
     ordered = top_values(offset + indices.astype(key_type), k, largest=False)
     return TopK(values, (ordered - offset).astype(np.int32))

@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ._dims import Dim, Size, may_agree, volume
-from ._operands import graph_of, normalize_axis, require, same_type
+from ._dims import Dim, Size, as_shape, derive, is_settled, may_agree, volume
+from ._operands import graph_of, measure, normalize_axis, require, same_type
 from ._origin import graph_error
 
 if TYPE_CHECKING:
     from ._graph import Graph
     from ._tensor import Tensor
 
-_MAX_RANK = 8
 _LONGEST_STORED_RANGE = 4096
 
 
@@ -30,7 +29,7 @@ def _shape_tensor(graph: Graph, sizes: Sequence[Size]) -> Tensor:
         if _is_fixed(key):
             vector = graph.constant(np.array(key, np.int64))
         elif len(key) == 1 and isinstance(key[0], Dim):
-            vector = reshape(key[0]._measure(), (1,))
+            vector = reshape(measure(graph, key[0]), (1,))
         else:
             vector = concatenate([_shape_tensor(graph, [size]) for size in key])
         graph._shape_tensors[key] = vector
@@ -38,15 +37,13 @@ def _shape_tensor(graph: Graph, sizes: Sequence[Size]) -> Tensor:
 
 
 def reshape(x: Tensor, shape: Sequence[Size]) -> Tensor:
-    sizes = list(shape)
+    sizes = list(as_shape(shape, x, lowest=-1))
     known = [size for size in sizes if size != -1]
-    valid = len(sizes) - len(known) <= 1 and all(isinstance(size, Dim) or size >= 0 for size in known)
+    valid = len(sizes) - len(known) <= 1
     if valid and -1 in sizes and volume(known) != 0:
         sizes[sizes.index(-1)] = volume(x.shape) // volume(known)
     if not valid or -1 in sizes or not may_agree(volume(sizes), volume(x.shape)):
         raise graph_error(f"cannot reshape {x.shape} to {tuple(shape)}.", x)
-    if len(sizes) > _MAX_RANK:
-        raise graph_error(f"TensorRT allows {_MAX_RANK} axes, not {len(sizes)}.", x)
     if tuple(sizes) == x.shape:
         return x
     dynamic = None if _is_fixed(sizes) else _shape_tensor(x.graph, sizes)
@@ -88,11 +85,11 @@ def swapaxes(x: Tensor, first: int, second: int) -> Tensor:
     return transpose(x, [{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
 
 
-def strided_slice(x: Tensor, starts: Sequence[Size], sizes: Sequence[Size], steps: Sequence[int]) -> Tensor:
-    vectors = {1: starts, 2: sizes}
+def strided_slice(x: Tensor, starts: Sequence[Size], sizes: Sequence[Size], steps: Sequence[Size]) -> Tensor:
+    vectors = {1: starts, 2: sizes, 3: steps}
     dynamic = {slot: _shape_tensor(x.graph, v) for slot, v in vectors.items() if not _is_fixed(v)}
     fixed = [[0] * x.ndim if slot in dynamic else vector for slot, vector in vectors.items()]
-    layer = x.graph.network.add_slice(x.trt, *fixed, steps)
+    layer = x.graph.network.add_slice(x.trt, *fixed)
     for slot, vector in dynamic.items():
         layer.set_input(slot, vector.trt)
     return x.graph._emit(layer, sizes, x)
@@ -101,13 +98,20 @@ def strided_slice(x: Tensor, starts: Sequence[Size], sizes: Sequence[Size], step
 def broadcast_to(x: Tensor, shape: Sequence[Size]) -> Tensor:
     """`x` repeated along its axes of length 1: a slice layer with stride 0."""
     require(x, "any", "the operand")
+    shape = as_shape(shape, x)
     pairs = zip(reversed(x.shape), reversed(shape), strict=False)
     if x.ndim > len(shape) or not all(old == 1 or may_agree(old, new) for old, new in pairs):
         raise graph_error(f"cannot broadcast {x.shape} to {tuple(shape)}.", x)
     x = with_rank(x, len(shape))
     if x.shape == tuple(shape):
         return x
-    return strided_slice(x, [0] * x.ndim, shape, [int(size != 1) for size in x.shape])
+    return strided_slice(x, [0] * x.ndim, shape, list(map(_broadcast_step, x.shape, shape)))
+
+
+def _broadcast_step(old: Size, new: Size) -> Size:
+    if old == new or is_settled(old):
+        return int(old != 1)
+    return derive("({}!={})", lambda size, one: (size != one).astype(np.int64), old, 1)
 
 
 def concatenate(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
@@ -135,6 +139,7 @@ def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
 
 
 def arange(graph: Graph, length: Size) -> Tensor:
+    (length,) = as_shape([length])
     if not isinstance(length, Dim) and length <= _LONGEST_STORED_RANGE:
         return graph.constant(np.arange(length, dtype=np.int32))
     inputs = [_shape_tensor(graph, [length]), graph.constant(0), graph.constant([1])]

@@ -49,7 +49,7 @@ def _spell_out(x: Tensor, key: tuple[Any, ...]) -> list[Any]:
 
 def _gather(x: Tensor, items: list[Any]) -> Tensor:
     axes = [i for i, item in enumerate(items) if is_tensor(item)]
-    if all(is_tensor(item) or item == slice(None) for item in items):
+    if all(is_tensor(item) or (isinstance(item, slice) and item == slice(None)) for item in items):
         if len(axes) == 1:
             return take(x, items[axes[0]], axes[0])
         if axes == list(range(len(axes))):
@@ -72,8 +72,9 @@ def _range(x: Tensor, item: slice, size: Size) -> tuple[Size, Size, int]:
     ends, step = (item.start, item.stop), 1 if item.step is None else item.step
     if not all(end is None or isinstance(end, Size | np.integer) for end in ends):
         raise graph_error("a slice takes integers and lengths: a tensor would make its shape depend on data.", x)
-    if not isinstance(step, int) or step == 0:
+    if not isinstance(step, int | np.integer) or step == 0:
         raise graph_error("a slice's step must be an integer other than 0.", x)
+    step = int(step)
     if isinstance(size, int) and not any(isinstance(end, Dim) for end in ends):
         picked = range(size)[item]
         return (picked.start if picked else 0), len(picked), step
@@ -89,6 +90,7 @@ def _range(x: Tensor, item: slice, size: Size) -> tuple[Size, Size, int]:
 
 
 def _clamp(end: Size, size: Size) -> Size:
+    end = end if isinstance(end, Dim) else int(end)
     if end in (0, size):
         return end
     if not isinstance(end, Dim) and end < 0:

@@ -59,8 +59,9 @@ class Tensor:
         sizes = [size for part in shape for size in (part if isinstance(part, tuple | list) else [part])]
         return _shaping.reshape(self, sizes)
 
-    def transpose(self, *axes: int) -> Tensor:
-        return _shaping.transpose(self, axes or range(self.ndim)[::-1])
+    def transpose(self, *axes: int | tuple[int, ...]) -> Tensor:
+        order = [axis for part in axes for axis in (part if isinstance(part, tuple | list) else [part])]
+        return _shaping.transpose(self, order or range(self.ndim)[::-1])
 
     def clip(self, low: Operand, high: Operand) -> Tensor:
         return _math.minimum(_math.maximum(self, low), high)
@@ -74,10 +75,14 @@ class Tensor:
         return _reductions.reduce("AVG", self, axis, keepdims)
 
     def max(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-        return _reductions.reduce("MAX", self, axis, keepdims).astype(self.dtype)
+        if self.dtype == bool:
+            return self.any(axis, keepdims=keepdims)
+        return _reductions.reduce("MAX", self, axis, keepdims)
 
     def min(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-        return _reductions.reduce("MIN", self, axis, keepdims).astype(self.dtype)
+        if self.dtype == bool:
+            return self.all(axis, keepdims=keepdims)
+        return _reductions.reduce("MIN", self, axis, keepdims)
 
     def any(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         require(self, "bool", "the operand of any")
