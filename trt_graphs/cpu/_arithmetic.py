@@ -37,7 +37,8 @@ def _compute(function: Callable[..., Any], dtype: DType, *operands: Array) -> Ar
 
 
 def _divide_towards_zero(a: Array, b: Array | int) -> Any:
-    return a // b + ((a % b != 0) & ((a < 0) != (b < 0)))
+    floor = np.asarray(a // b, a.dtype)  # a scalar of Python integers must stay one
+    return floor + np.asarray((a % b != 0) & ((a < 0) != (b < 0))).astype(a.dtype)
 
 
 def _erf(x: Array) -> Any:
@@ -136,6 +137,11 @@ def _cast(step: Step) -> Any:
     return x.astype(step.dtype, copy=False)
 
 
+def _integer_mean(x: Array, count: int, how: dict[str, Any]) -> Any:
+    total = np.asarray(x.astype(object).sum(**how), object)  # it may not fit, though the mean does
+    return _divide_towards_zero(total, max(count, 1))
+
+
 def _reduce(step: Step) -> Any:
     x, operation = step[0], step.layer.op
     how: dict[str, Any] = {"axis": axes_of(step.layer.axes), "keepdims": step.layer.keep_dims}
@@ -148,7 +154,7 @@ def _reduce(step: Step) -> Any:
     functions: dict[str, Callable[..., Any]] = {
         "SUM": lambda v: v.sum(**how),
         "PROD": lambda v: v.prod(**how),
-        "AVG": lambda v: _divide_towards_zero(v.sum(**how), max(count, 1)) if integer else v.sum(**how) / count,
+        "AVG": lambda v: _integer_mean(v, count, how) if integer else v.sum(**how) / count,
     }
     return _compute(_look_up(functions, operation), step.dtype, x)
 

@@ -117,7 +117,10 @@ def _schedule(trt: Any, network: Any, outputs: list[Any]) -> list[Any]:
             pending += sources[i]
 
     sorter = graphlib.TopologicalSorter(sources)
-    sorter.prepare()
+    try:
+        sorter.prepare()
+    except graphlib.CycleError as error:
+        raise _failure(layers[error.args[1][0]], "it reads its own output") from None
     ready: list[int] = []
     order = []
     while sorter.is_active():

@@ -36,11 +36,15 @@ def _fill(step: Step) -> Any:
     shape = step.integers(0, "shape")
     start, strides = (step[1], step[2]) if step.optional(1) is not None else (step.layer.alpha, step.layer.beta)
     wide: Any = np.int64 if is_integer(step.dtype) else np.float64
+    strides = np.broadcast_to(strides, len(shape))
+    if is_integer(step.dtype) and 0 not in shape:
+        spans = [int(stride) * (size - 1) for stride, size in zip(strides, shape, strict=True)]
+        low, high = (int(start) + sum(extreme(span, 0) for span in spans) for extreme in (min, max))
+        if low < np.iinfo(step.dtype).min or high > np.iinfo(step.dtype).max:
+            raise LayerError(f"integer overflow: the sequence does not fit in {step.dtype}")
     result = np.full(shape, start, wide)
-    for stride, index in zip(np.broadcast_to(strides, len(shape)), np.indices(shape, sparse=True), strict=True):
+    for stride, index in zip(strides, np.indices(shape, sparse=True), strict=True):
         result += wide(stride) * index
-    if is_integer(step.dtype) and (result.astype(step.dtype) != result).any():
-        raise LayerError(f"integer overflow: the sequence does not fit in {step.dtype}")
     return result.astype(step.dtype)
 
 
@@ -148,13 +152,19 @@ def _gather(step: Step) -> Any:
     if not layer.num_elementwise_dims:
         return x.take(index, layer.axis)
     (batch,) = np.broadcast_shapes(x.shape[:1], index.shape[:1])
-    return np.stack([x[b % len(x)].take(index[b % len(index)], layer.axis - 1) for b in range(batch)])
+    result = np.empty((batch, *x.shape[1 : layer.axis], *index.shape[1:], *x.shape[layer.axis + 1 :]), x.dtype)
+    for b in range(batch):
+        result[b] = x[b % len(x)].take(index[b % len(index)], layer.axis - 1)
+    return result
 
 
 def _scatter(step: Step) -> Any:
     result = step[0].copy()
     points = _element_points(step) if step.layer.mode.name == "ELEMENT" else _nd_points(step, 0)
     indexed = result.shape[: len(points)]
+    needed = (*np.broadcast_shapes(*(point.shape for point in points)), *result.shape[len(points) :])
+    if step[2].shape != needed:  # NumPy would broadcast them
+        raise LayerError(f"the updates have shape {step[2].shape}, but the indices need {needed}")
     targets, writes = np.unique(np.ravel_multi_index(points, indexed), return_counts=True)
     if (writes > 1).any():
         at = [int(i) for i in np.unravel_index(targets[writes > 1][0], indexed)]
