@@ -1,0 +1,94 @@
+"""`check` passes the graphs as they are, and fails each of them once a fault is planted in it."""
+
+import re
+import shlex
+
+import numpy as np
+import pytest
+
+from trt_graphs._backend import load_backend, why_no_gpu
+from trt_graphs.catalog._load import GRAPHS
+from trt_graphs.check._compare import value_mismatch
+from trt_graphs.graph import _selection
+from trt_graphs.speculative import _mask, _search, _tree, _validate
+
+
+def rows(out):
+    return {cells[0]: cells[1:] for cells in (re.split(" {2,}", line) for line in out.splitlines())}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "",
+        "--set dtype=float16 --set layout=packed --set greedy=false --set log_probs=true --set beam_length=3",
+        "--set dtype=bfloat16 --set greedy=false --set rnn=false --set beam_length=3",
+    ],
+)
+def test_every_graph_passes_and_the_report_says_what_ran(cli, settings):
+    status, out, err = cli(f"check {settings}")
+    assert status == 0, err
+    has_gpu = why_no_gpu(load_backend()) is None
+    for graph in GRAPHS:
+        built, cpu, reversed_ties, gpu = rows(out)[graph]
+        assert (built[:5], cpu[:2], reversed_ties, gpu[:2] == "ok") == ("built", "ok", "ok", has_gpu)
+    assert ("No engine was executed" in out) != has_gpu
+
+
+def after(function, change):
+    return lambda *args, **options: change(function(*args, **options))
+
+
+FAULTS = {
+    "positions off by one": ("beams_to_tree", _tree, "tree_positions", after(_tree.tree_positions, lambda x: x + 1)),
+    "padding in the mask": (
+        "beams_to_tree",
+        _tree,
+        "ancestor_mask",
+        after(_tree.ancestor_mask, lambda x: x | x[:, :1]),
+    ),
+    "no sign bit": ("pack_mask", _mask, "_BIT_VALUES", np.maximum(_mask._BIT_VALUES, 0)),
+    "no gate in silu": ("beam_search", _search, "silu", lambda x: x * 0.5),
+    "scores that drift": ("beam_search", _search, "log_softmax", after(_search.log_softmax, lambda x: x * 1.001)),
+    "the last of the best beams": (
+        "validate_drafts",
+        _validate,
+        "accept_longest",
+        lambda passed, original=_validate.accept_longest: (
+            original(passed).num_accepted,
+            passed.shape[1] - 1 - original(passed[:, ::-1]).beam_index,
+        ),
+    ),
+    "no residual": ("validate_drafts", _validate, "maximum", lambda x, floor: abs(x)),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_planted_fault_fails_with_its_tensor_index_and_inputs(cli, monkeypatch, fault):
+    graph, *patch = FAULTS[fault]
+    monkeypatch.setattr(*patch)
+    status, out, err = cli(f"check {graph}")
+    assert (status, rows(out)[graph][1]) == (1, "FAILED")
+    tensor = re.search(r"(\w+)\[[\d, ]+\] is wrong", err)[1]
+
+    replay = shlex.join(shlex.split(err.splitlines()[-1])[1:])
+    assert cli(replay).status == cli(f"{replay} --runner reference -o reference.npz").status == 0
+    assert not np.array_equal(np.load("out.npz")[tensor], np.load("reference.npz")[tensor])
+
+
+def test_trusting_the_order_of_ties_fails_only_when_they_are_reversed(cli, monkeypatch):
+    monkeypatch.setattr(_search, "top_k", lambda x, k: _selection._top_k_layer("MAX", x, k))
+    status, out, _ = cli("check beam_search")
+    assert (status, rows(out)["beam_search"][1:3]) == (1, ["stopped", "FAILED"])
+
+
+def test_an_index_out_of_range_names_its_layer(cli, monkeypatch):
+    monkeypatch.setattr(_mask, "minimum", lambda x, limit: x)
+    status, _, err = cli("check pack_mask")
+    assert status == 1
+    assert re.search(r"layer 'pack_mask/take\.\d+': index .* is out of range", err)
+
+
+@pytest.mark.parametrize(("wanted", "got"), [(150_000, 150_001), (0, -(2**31))])
+def test_integers_compare_exactly(wanted, got):
+    assert value_mismatch({"x": np.int32([1, wanted])}, {"x": np.int32([1, got])})[:2] == ("x", (1,))

@@ -1,0 +1,54 @@
+import json
+import os
+import shlex
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from trt_graphs._backend import load_backend, why_no_gpu
+from trt_graphs.cli import main
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (reason := why_no_gpu(load_backend())):
+        pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def vectors():
+    """The folder of upstream's test vectors, which is not part of this repository."""
+    folder = Path(os.environ.get("TRT_GRAPHS_VECTORS") or Path(__file__).parents[2] / "shared" / "vectors")
+    if not folder.is_dir():
+        pytest.skip("upstream's test vectors are absent; TRT_GRAPHS_VECTORS names their folder")
+    return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def redrafter_vectors(vectors):
+    return json.loads((vectors / "redrafter.json").read_text())
+
+
+class Finished(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs a `trt-graphs` command line in this process, with an empty folder as the current one."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        with pytest.raises(SystemExit) as stopped:
+            main(shlex.split(line))
+        return Finished(stopped.value.code or 0, *capsys.readouterr())
+
+    return run

@@ -1,0 +1,90 @@
+import hashlib
+import signal
+
+import pytest
+
+from trt_graphs import BuildError, Graph, InputError, build, load_recipe
+
+BATCH = {"batch": (1, 8)}
+
+
+@pytest.fixture
+def x():
+    return Graph.create().input("x", "float32", ("batch", 4))
+
+
+def finish(x, layer):
+    x.graph.network.mark_output(layer.get_output(0))
+    return x.graph
+
+
+def test_the_manifest_describes_the_plan(x):
+    x.graph.output("y", (x * 2).sum(-1))
+    engine = build(x.graph, BATCH, name="double")
+    manifest = engine.manifest.model_dump()
+    assert manifest["plan_sha256"] == hashlib.sha256(engine.plan).hexdigest()
+    assert manifest["inputs"] == [{"name": "x", "dtype": "float32", "shape": [-1, 4], "axes": ["batch", None]}]
+    assert manifest["outputs"] == [{"name": "y", "dtype": "float32", "shape": [-1], "axes": ["batch"]}]
+    assert manifest["profile"] == {"x": {"min": [1, 4], "opt": [8, 4], "max": [8, 4]}}
+    assert (manifest["cost"]["kernels"], manifest["cost"]["host_syncs"]) == (1, 0)
+
+
+def test_a_network_that_is_invalid_at_one_end_of_its_profile_fails(x):
+    graph = finish(x, x.graph.network.add_slice(x.trt, (0, 0), (4, 4), (1, 1)))
+    with pytest.raises(BuildError, match="not valid over its whole profile"):
+        build(graph, BATCH)
+
+
+def test_a_pinned_axis_fails(x):
+    graph = finish(x, x.graph.network.add_squeeze(x.trt, x.graph.constant([0]).trt))
+    with pytest.raises(BuildError, match="'batch' is pinned to 1"):
+        build(graph, BATCH)
+
+
+@pytest.mark.parametrize(("dynamic", "message"), [(True, "host sync"), (False, "would have to live on the host")])
+def test_a_size_that_comes_from_values_fails(x, dynamic, message):
+    size = (x > 0).sum().reshape(1) if dynamic else x.graph.input("size", "int32", (1,))
+    layer = x.graph.network.add_slice(x.reshape(-1).trt, (0,), (1,), (1,))
+    layer.set_input(2, size.trt)
+    with pytest.raises(BuildError, match=message):
+        build(finish(x, layer), BATCH)
+
+
+def test_a_dynamic_axis_needs_a_range(x):
+    x.graph.output("y", -x)
+    with pytest.raises(InputError, match="'batch' needs a range"):
+        build(x.graph)
+
+
+def test_ctrl_c_cancels_a_build_and_the_next_one_works():
+    recipe, phases, cut_short = load_recipe("beams_to_tree"), [], []
+
+    def interrupt(phase, done, total):
+        cut_short.append(phase)
+        signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt):
+        recipe.build(on_progress=interrupt)
+    recipe.build(on_progress=lambda phase, done, total: phases.append(phase))
+    assert len(cut_short) < len(phases)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+@pytest.mark.parametrize(
+    ("graph", "params"),
+    [
+        ("beams_to_tree", {"max_batch": 65_536}),
+        ("beams_to_tree", {"num_beams": 1023, "beam_length": 2, "layout": "packed"}),
+        ("pack_mask", {"max_nodes": 1024, "max_batch": 65_536}),
+        ("validate_drafts", {"vocab_size": 1_048_576, "greedy": False}),
+        ("beam_search", {"random_weights": 0, "vocab_size": 151_936, "hidden_size": 8, "beam_length": 3}),
+    ],
+)
+def test_the_stated_limits_build_without_a_host_sync(graph, params):
+    assert load_recipe(graph, **params).build().manifest.cost.host_syncs == 0
+
+
+def test_every_round_of_a_search_shares_its_weights():
+    recipe = load_recipe("beam_search", random_weights=0, vocab_size=4096, hidden_size=64, dtype="float16")
+    stored = sum(array.nbytes for _, array, _ in recipe._drafter._arrays())
+    assert stored <= recipe.build().manifest.cost.weight_bytes < 1.1 * stored

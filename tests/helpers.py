@@ -1,0 +1,73 @@
+"""Evaluating a graph function or a recipe on arrays, and writing checkpoints."""
+
+import json
+
+import numpy as np
+from safetensors.numpy import save_file
+
+from trt_graphs import Graph, Tensor, evaluate
+
+
+def as_feed(values):
+    if isinstance(values, np.ndarray):
+        return values
+    array = np.array(values)
+    return array.astype({"i": np.int32, "f": np.float32}.get(array.dtype.kind, array.dtype))
+
+
+def run(function, **arrays):
+    """`function` of input tensors, evaluated on `arrays`. It returns a tensor, a dict or a named tuple of them."""
+    feeds = {f"in.{name}": as_feed(values) for name, values in arrays.items()}
+    graph = Graph.create()
+    result = function(**{name[3:]: graph.input(name, feed.dtype, feed.shape) for name, feed in feeds.items()})
+    if isinstance(result, Tensor):
+        graph.output("result", result)
+        return evaluate_both_ways(graph.network, feeds)["result"]
+    for name, tensor in (result if isinstance(result, dict) else result._asdict()).items():
+        if tensor is not None:
+            graph.output(name, tensor)
+    return evaluate_both_ways(graph.network, feeds)
+
+
+def evaluate_both_ways(network, feeds):
+    """The network's outputs, which must not depend on the order of TopK's ties."""
+    outputs = evaluate(network, feeds)
+    assert_same(evaluate(network, feeds, reverse_ties=True), outputs, tolerance=0)
+    return outputs
+
+
+def assert_same(actual, expected, tolerance=1e-5):
+    """Integers and flags are equal, and floats are close."""
+    assert actual.keys() == expected.keys()
+    for name, wanted in expected.items():
+        got = actual[name]
+        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), name
+        if wanted.dtype.kind in "biu":
+            np.testing.assert_array_equal(got, wanted, name)
+        else:
+            np.testing.assert_allclose(got.astype(float), wanted.astype(float), 10 * tolerance, tolerance, True, name)
+
+
+def apple_tensors(drafter):
+    """A drafter's weights under the names that Apple's code saves them with."""
+    layers = {f"lm_head.{i}.linear": block for i, block in enumerate(drafter.blocks)}
+    layers[f"lm_head.{len(drafter.blocks)}"] = drafter.head
+    layers |= {"input_proj": drafter.input_proj, "rnn_w": drafter.rnn_w, "rnn_u": drafter.rnn_u}
+    return {
+        f"{name}.{part}": array
+        for name, layer in layers.items()
+        if layer is not None
+        for part, array in layer._asdict().items()
+        if array is not None
+    }
+
+
+def write_checkpoint(folder, drafter, **config):
+    """config.json, model.safetensors and embedding.safetensors."""
+    folder.mkdir(exist_ok=True)
+    sizes = {name: getattr(drafter, name) for name in ("vocab_size", "hidden_size", "exit_dim")}
+    sizes |= {"num_draft_layers": len(drafter.blocks), "rnn": drafter.rnn_w is not None}
+    (folder / "config.json").write_text(json.dumps(sizes | config))
+    save_file(apple_tensors(drafter), folder / "model.safetensors")
+    save_file({"weight": drafter.embedding}, folder / "embedding.safetensors")
+    return folder
