@@ -12,7 +12,7 @@ from .cpu import Evaluator, evaluate
 from .engine import Engine, build
 from .graph import Dim, Graph, Tensor
 from .speculative import beam_search, beams_to_tree, pack_mask, validate_drafts
-from .weights import Drafter, load_drafter, load_embedding, random_drafter
+from .weights import Drafter, load_drafter, load_embedding, random_drafter, save_drafter
 
 if TYPE_CHECKING:
     from .cpu._runner import CpuRunner
@@ -40,6 +40,7 @@ __all__ = [
     "load_recipe",
     "pack_mask",
     "random_drafter",
+    "save_drafter",
     "validate_drafts",
 ]
 

@@ -61,21 +61,39 @@ def read_arrays(path: Path) -> dict[str, Array]:
 
 
 def require_file_path(path: Path) -> None:
-    """Refuse to write over a folder or a device: the rename in `write_arrays` would replace it."""
+    """Refuse to write over a folder or a device: the rename in `replacing` would replace it."""
     with explain_os_errors("write", path):
         if path.exists() and not path.is_file():
             raise InputError(f"cannot write {path}: it exists and is not a regular file.")
 
 
+def require_folder(folder: Path, *files: str) -> None:
+    """Refuse a place that cannot hold these files, before long work finds out."""
+    with explain_os_errors("write to", folder):
+        existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+        if not existing.is_dir():
+            raise InputError(f"cannot write to {folder}: {existing} is a file, not a folder.")
+        if not os.access(existing, os.W_OK):
+            raise InputError(f"cannot write to {folder}: {existing} is not writable.")
+    for name in files:
+        require_file_path(folder / name)
+
+
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
-    require_file_path(path)
     widened: dict[str, Any] = widen(arrays)
+    with replacing(path) as staged, durable(staged) as file:
+        np.savez(file, **widened)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write, which takes the place of `path` if the block succeeds."""
+    require_file_path(path)
     with explain_os_errors("write", path):
         path.parent.mkdir(parents=True, exist_ok=True)
         staged = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
         try:
-            with durable(staged) as file:
-                np.savez(file, **widened)
+            yield staged
             staged.replace(path)
         finally:
             staged.unlink(missing_ok=True)

@@ -3,8 +3,9 @@ from typing import Annotated
 
 import typer
 
+from .._files import require_folder
 from ..catalog._load import find_target
-from ..engine._engine import MANIFEST, PLAN, require_folder
+from ..engine._engine import MANIFEST, PLAN
 from ._display import bytes_text, count_text, with_progress
 from ._options import BackendOption, SetOption, TargetArgument, parse_settings
 
@@ -17,7 +18,7 @@ def build(
 ) -> None:
     """Compile a graph into a plan and its manifest."""
     recipe = find_target(target).recipe(parse_settings(settings))
-    require_folder(output)
+    require_folder(output, PLAN, MANIFEST)
     engine = with_progress(recipe.name, lambda on_progress: recipe.build(backend, on_progress=on_progress))
     engine.save(output)
     manifest, cost = engine.manifest, engine.manifest.cost

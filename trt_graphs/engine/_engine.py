@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import InputError
-from .._files import durable, explain_os_errors
+from .._files import durable, explain_os_errors, require_folder
 from ._manifest import Manifest, read_manifest
 
 PLAN, MANIFEST = "model.plan", "manifest.json"
@@ -32,7 +32,7 @@ class Engine:
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write both files. If that fails or is cut short, the folder keeps the engine that it had."""
         folder = Path(folder)
-        require_folder(folder)
+        require_folder(folder, PLAN, MANIFEST)
         with explain_os_errors("write to", folder):
             folder.mkdir(parents=True, exist_ok=True)
             with _locked(folder):
@@ -45,19 +45,6 @@ class Engine:
                     (folder / _STAGED_PLAN).replace(folder / PLAN)
                 finally:
                     _settle(folder)
-
-
-def require_folder(folder: Path) -> None:
-    """Refuse a place that cannot hold an engine, before a long build finds out."""
-    with explain_os_errors("write to", folder):
-        existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-        if not existing.is_dir():
-            raise InputError(f"cannot write to {folder}: {existing} is a file, not a folder.")
-        if not os.access(existing, os.W_OK):
-            raise InputError(f"cannot write to {folder}: {existing} is not writable.")
-        for path in folder / PLAN, folder / MANIFEST:
-            if path.is_dir():
-                raise InputError(f"cannot write {path}: it is a folder.")
 
 
 def read_verified_manifest(folder: Path) -> Manifest:

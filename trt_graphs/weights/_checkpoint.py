@@ -1,5 +1,6 @@
 """Drafter checkpoints in Apple's format, also under TensorRT-LLM's names."""
 
+import json
 import os
 import re
 from pathlib import Path
@@ -7,10 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
+from safetensors import SafetensorError
+from safetensors.numpy import save_file
 
 from .._dtypes import Array
 from .._errors import InputError
-from .._files import read_json
+from .._files import read_json, replacing, require_folder
 from ._drafter import Drafter, Linear
 from ._embedding import load_embedding
 from ._store import TensorStore
@@ -24,6 +27,7 @@ _CONFIG_KEYS = {
     "num_layers": ("redrafter_num_layers", "num_draft_layers"),
 }
 _TRT_LLM_PREFIX = "drafter."
+_MODEL_TYPE = "recurrent_drafting_drafter"
 
 
 class DrafterSizes(NamedTuple):
@@ -123,3 +127,48 @@ def load_drafter(
         **{name: linear(name) for name in ("input_proj", "rnn_w", "rnn_u") if f"{name}.weight" in shapes},
     )
     return drafter if dtype is None else drafter.astype(dtype)
+
+
+def save_drafter(drafter: Drafter, checkpoint: str | os.PathLike[str]) -> None:
+    """Write `config.json` and `model.safetensors` in Apple's format, which has no place for the embedding table.
+
+    A drafter in that folder is replaced. Any other model there is refused.
+    """
+    folder = Path(checkpoint)
+    require_drafter_folder(folder)
+    sizes = DrafterSizes(
+        drafter.vocab_size, drafter.hidden_size, drafter.exit_dim, len(drafter.blocks), drafter.rnn_w is not None
+    )
+    layers: dict[str, Linear | None] = {f"lm_head.{i}.linear": block for i, block in enumerate(drafter.blocks)}
+    layers[f"lm_head.{sizes.num_layers}"] = drafter.head
+    layers |= {"input_proj": drafter.input_proj, "rnn_w": drafter.rnn_w, "rnn_u": drafter.rnn_u}
+    tensors = {
+        f"{name}.{part}": np.ascontiguousarray(array)
+        for name, layer in layers.items()
+        if layer is not None
+        for part, array in layer._asdict().items()
+        if array is not None
+    }
+    if odd := sorted(tensors.keys() ^ _apple_shapes(sizes).keys()):
+        problem = "has no place for" if odd[0] in tensors else "needs"
+        raise InputError(f"at these sizes, Apple's format {problem} '{odd[0]}'.")
+
+    config = {_CONFIG_KEYS.get(name, [name])[-1]: value for name, value in sizes._asdict().items()}
+    config |= {"model_type": _MODEL_TYPE, "architectures": ["Drafter"], "dtype": drafter.head.weight.dtype.name}
+    with replacing(folder / "config.json") as text, replacing(folder / "model.safetensors") as weights:
+        text.write_text(json.dumps(config, indent=2, sort_keys=True) + "\n")
+        try:
+            save_file(tensors, weights, {"format": "pt"})
+        except SafetensorError as error:
+            raise OSError(error) from None
+        weights.chmod(text.stat().st_mode)  # safetensors makes its files private
+
+
+def require_drafter_folder(folder: Path) -> None:
+    """Refuse to save a drafter over another model, whose files have the same names."""
+    require_folder(folder, "config.json", "model.safetensors")
+    config = folder / "config.json"
+    if config.exists() or (folder / "model.safetensors").exists():
+        content = read_json(config) if config.exists() else {}
+        if content.get("model_type") != _MODEL_TYPE and "num_draft_layers" not in content:
+            raise InputError(f"{folder} holds a model that is not a drafter. Choose another folder.")
