@@ -23,9 +23,15 @@ def list_graphs(
     recipe = target.recipe(target.graph._exemplified(target.params | parse_settings(settings)))
     print(f"{recipe.name}: {recipe.__doc__}\n")
     print_table(["parameter", "default", "meaning"], parameter_rows(target.graph))
-    chosen = {key: value for key, value in recipe._params().items() if value != target.graph.model_fields[key].default}
-    print(f"\nWith {', '.join(f'{k}={value_text(v)}' for k, v in chosen.items()) or 'the defaults'}:\n")
+    print(f"\nWith {chosen_text(recipe)}:\n")
     print_table(["", "tensor", "type", "shape", "only with"], tensor_rows(recipe))
+
+
+def chosen_text(recipe: Recipe) -> str:
+    """The parameters that are not at their defaults."""
+    fields = type(recipe).model_fields
+    chosen = [f"{key}={value_text(value)}" for key, value in recipe._params().items() if value != fields[key].default]
+    return ", ".join(chosen) or "the defaults"
 
 
 def parameter_rows(graph: type[Recipe]) -> Iterator[list[str]]:

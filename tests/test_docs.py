@@ -1,0 +1,56 @@
+"""The examples in the docs and docstrings run, and the docs' links lead somewhere."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import trt_graphs
+from trt_graphs import load_recipe
+
+ROOT = Path(__file__).parents[1]
+PAGES = {str(page.relative_to(ROOT)): page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+EXAMPLES = {
+    name: "\n".join(blocks)
+    for name, page in PAGES.items()
+    if (blocks := re.findall(r"^```python\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL))
+}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_a_pages_python_runs_in_order(name, tmp_path):
+    (tmp_path / "example.py").write_text(EXAMPLES[name])
+    finished = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stderr
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links_lead_to_files(name):
+    targets = re.findall(r"\]\((?!https:|#)([^)#]+)", PAGES[name].read_text())
+    assert [target for target in targets if not (PAGES[name].parent / target).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    assert [name for name in PAGES if f"({name})" not in PAGES["README.md"].read_text()] == ["README.md"]
+
+
+def test_the_catalog_page_is_current():
+    printed = subprocess.check_output([sys.executable, ROOT / "scripts/catalog_page.py"], text=True)
+    assert PAGES["docs/catalog.md"].read_text() == printed
+
+
+def test_docstrings():
+    names = [module.name for module in pkgutil.walk_packages(trt_graphs.__path__, "trt_graphs.")]
+    results = [doctest.testmod(importlib.import_module(name)) for name in names if not name.endswith("__main__")]
+    assert sum(result.attempted for result in results) > 0
+    assert sum(result.failed for result in results) == 0
+
+
+@pytest.mark.parametrize("recipe", sorted(ROOT.glob("engines/*.toml")), ids=lambda path: path.stem)
+def test_ready_recipes_build(recipe):
+    assert load_recipe(recipe).build().manifest.cost.host_syncs == 0
