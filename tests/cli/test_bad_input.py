@@ -34,6 +34,7 @@ def refused(cli):
     ("target", "message"),
     [
         ("beam_to_tree", "Did you mean 'beams_to_tree'?"),
+        ("./engine/..", "is a folder"),
         ("missing.toml", "cannot read missing.toml"),
         ("beams_to_tree --set num_beam=2", "Did you mean 'num_beams'?"),
         ("beams_to_tree --set num_beams", "KEY=VALUE"),

@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -76,6 +77,11 @@ def test_doctor_names_the_backend_that_auto_takes(cli):
     status, out, _ = cli("doctor")
     assert status == 0
     assert "--backend auto takes" in out
+
+
+def test_an_ascii_terminal():
+    command = [sys.executable, "-m", "trt_graphs", "list", "beam_search"]
+    assert b"hidden_size" in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
 
 
 def test_help_imports_neither_tensorrt_nor_pytorch():

@@ -16,7 +16,8 @@ from ._pack_mask import PackMask
 from ._recipe import MAX_VOLUME, Recipe
 from ._validate_drafts import ValidateDrafts
 
-GRAPHS: dict[str, type[Recipe]] = {graph.name: graph for graph in (BeamSearch, BeamsToTree, PackMask, ValidateDrafts)}
+_SPECULATIVE: tuple[type[Recipe], ...] = (BeamSearch, BeamsToTree, PackMask, ValidateDrafts)
+GRAPHS: dict[str, type[Recipe]] = {graph.name: graph for graph in _SPECULATIVE}
 
 
 class Target(NamedTuple):
@@ -59,6 +60,8 @@ def find_target(target: str | os.PathLike[str]) -> Target:
     path = Path(target)
     if not path.is_file() and not path.suffix and len(path.parts) <= 1:
         require_choice("graph", str(target), GRAPHS)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, but a graph's name or a recipe file is needed.")
     try:
         content = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:

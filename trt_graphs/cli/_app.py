@@ -1,6 +1,7 @@
 """The commands, and how errors become exit statuses."""
 
 import importlib.metadata
+import io
 import sys
 from typing import Annotated
 
@@ -43,6 +44,8 @@ def _root(
 
 def main(args: list[str] | None = None) -> None:
     """Run the command line. It exits with 0, with 1 for a mismatch or failed build, or with 2 for bad input."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # for terminals that cannot show every character
     try:
         app(args, prog_name="trt-graphs")
     except TrtGraphsError as error:

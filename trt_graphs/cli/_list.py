@@ -20,7 +20,8 @@ def list_graphs(
         print_table(["graph", "what it does"], ((name, entry.__doc__) for name, entry in GRAPHS.items()))
         return
     target = find_target(graph)
-    recipe = target.recipe(target.graph._exemplified(target.params | parse_settings(settings)))
+    overrides = parse_settings(settings)
+    recipe = target.recipe(overrides if target.file else target.graph._exemplified(overrides))
     print(f"{recipe.name}: {recipe.__doc__}\n")
     print_table(["parameter", "default", "meaning"], parameter_rows(target.graph))
     print(f"\nWith {chosen_text(recipe)}:\n")
