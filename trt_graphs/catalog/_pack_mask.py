@@ -1,13 +1,15 @@
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import Field
 
-from .. import reference
+from .. import plugin, reference
 from .._dtypes import Array
+from .._errors import InputError
 from .._feeds import TensorSpec
 from ..graph import Tensor
+from ..plugin._libraries import MAX_BATCH as MAX_PLUGIN_BATCH
 from ..speculative import pack_mask, pack_rows
 from ..speculative._mask import words_for
 from ._recipe import MAX_NODES, Integer, Layout, Recipe, spec
@@ -20,10 +22,17 @@ class PackMask(Recipe):
 
     max_nodes: Integer = Field(33, ge=1, le=MAX_NODES, description="The largest tree")
     layout: Layout = "padded"
-    impl: Literal["layers"] = Field("layers", description="How the bits are packed")
+    impl: Literal["layers", "plugin"] = Field("layers", description="How the bits are packed")
 
     def ranges(self) -> dict[str, tuple[int, int]]:
         return super().ranges() | {"nodes": (1, self.max_nodes)}
+
+    def _completed(self) -> Self:
+        if self.impl == "plugin" and self.max_batch > MAX_PLUGIN_BATCH:
+            raise InputError(
+                f"max_batch is {self.max_batch}, but the plugin's limit is {MAX_PLUGIN_BATCH}. Use impl=layers."
+            )
+        return self
 
     def _inputs(self) -> list[TensorSpec]:
         return [spec("mask", "bool", "batch", "nodes", "nodes"), spec("lengths", "int32", "batch")]
@@ -33,8 +42,11 @@ class PackMask(Recipe):
         return [spec("packed_mask", "int32", *rows, words_for(self.max_nodes))]
 
     def _emit(self, **inputs: Tensor) -> Mapping[str, Any]:
-        words = pack_mask(inputs["mask"], inputs["lengths"], self.max_nodes)
-        return {"packed_mask": pack_rows(words, inputs["lengths"]) if self.layout == "packed" else words}
+        mask, lengths, packed = inputs["mask"], inputs["lengths"], self.layout == "packed"
+        if self.impl == "plugin":
+            return {"packed_mask": plugin.pack_mask(mask, lengths, self.max_nodes, packed=packed)}
+        words = pack_mask(mask, lengths, self.max_nodes)
+        return {"packed_mask": pack_rows(words, lengths) if packed else words}
 
     def _reference(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         packed = self.layout == "packed"

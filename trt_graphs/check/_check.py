@@ -18,6 +18,7 @@ from ..engine._gpu import on_gpu
 from ..engine._manifest import Cost
 from ..engine._polygraphy import quiet
 from ..engine._progress import OnProgress
+from ..graph._plugin import libraries_of
 from ..reference._audit import Mismatch
 from ._compare import structure_mismatch, value_mismatch
 
@@ -35,6 +36,7 @@ class Failure(NamedTuple):
 class Outcome:
     cost: Cost | None = None  # None if the build failed
     why_no_gpu: str | None = None
+    has_plugin: bool = False  # then only a GPU can run the network
     agreed: dict[str, int] = field(default_factory=dict)  # for each runner that ran, the cases that it passed
     near_ties: set[str] = field(default_factory=set)
     failure: Failure | None = None
@@ -53,7 +55,7 @@ def require_checkable(recipe: Recipe) -> None:
 def check(recipe: Recipe, backend: str = "auto", seed: int = 0, on_progress: OnProgress | None = None) -> Outcome:
     """Compare runners at the profile's smallest, a middle and the largest size, up to the first failure."""
     graph = recipe.define(backend)
-    outcome = Outcome(why_no_gpu=why_no_gpu(graph._trt))
+    outcome = Outcome(why_no_gpu=why_no_gpu(graph._trt), has_plugin=bool(libraries_of(graph.network)))
     try:
         engine = build(graph, recipe.ranges(), name=recipe.name, on_progress=on_progress)
     except BuildError as error:
@@ -62,10 +64,9 @@ def check(recipe: Recipe, backend: str = "auto", seed: int = 0, on_progress: OnP
     outcome.cost = engine.manifest.cost
 
     with contextlib.ExitStack() as stack:
-        functions: dict[str, Any] = {
-            CPU: Evaluator(graph.network),
-            REVERSED: Evaluator(graph.network, reverse_ties=True),
-        }
+        functions: dict[str, Any] = {}
+        if not outcome.has_plugin:
+            functions |= {CPU: Evaluator(graph.network), REVERSED: Evaluator(graph.network, reverse_ties=True)}
         if outcome.why_no_gpu is None:
             functions[GPU] = stack.enter_context(on_gpu(graph._trt, engine))
         del engine  # a plan is as large as its weights

@@ -29,3 +29,5 @@ def build(
         f"{count_text(cost.kernels)} kernels, {bytes_text(cost.activation_bytes)} of activations, "
         f"{bytes_text(cost.weight_bytes)} of weights"
     )
+    for library in manifest.plugin_libraries:
+        print(f"Load {library.name} before this plan.")

@@ -41,6 +41,8 @@ def check(
     print(f"\nBackend: {backend_name(trt)} {trt.__version__}. Compared with the NumPy reference at three sizes.")
     if any(outcome.near_ties for outcome in outcomes):
         print("Near-ties: some beams differ from the reference's, only where rounding decides between them.")
+    if any(outcome.has_plugin for outcome in outcomes):
+        print("A network with a plugin layer cannot be evaluated on the CPU, so only its engine is compared.")
     if reason := outcomes[0].why_no_gpu:
         print(f"No engine was executed: {reason}. 'cpu' evaluates the TensorRT network in NumPy.")
     sys.stdout.flush()

@@ -1,21 +1,15 @@
 import importlib.metadata
-import os
-import shutil
-from pathlib import Path
 
 from .._backend import MODULES, backend_name, find_gpu, load_backend, why_no_gpu, why_unusable
+from .._errors import InputError
+from ..plugin._libraries import FOLDER_VARIABLE, KERNELS, PLUGINS, find_library
+from ..plugin._toolchain import find_cmake, find_headers, find_nvcc
 from ._display import print_table
 
 _BACKENDS = {
     "rtx": ("tensorrt-rtx", "build, check and run --runner cpu, with or without a GPU"),
-    "tensorrt": ("tensorrt", "plans for data-centre GPUs such as the H100"),
+    "tensorrt": ("tensorrt", "plans for data-centre GPUs such as the H100, and impl=plugin"),
 }
-_INCLUDE_FOLDERS = (
-    "/usr/include/x86_64-linux-gnu",
-    "/usr/include/aarch64-linux-gnu",
-    "/usr/include",
-    "/usr/local/include",
-)
 
 
 def doctor() -> None:
@@ -28,9 +22,12 @@ def doctor() -> None:
     rows += [
         ("GPU", f"{gpu.name}, SM {gpu.sm}" if gpu else "no", "run --runner gpu, and check's gpu column"),
         ("polygraphy", _version("polygraphy"), "build and check"),
-        ("PyTorch", _version("torch"), "checkpoints saved as .bin or .pt"),
-        ("CUDA compiler", shutil.which("nvcc") or "no", "compiling CUDA kernels; no graph needs it"),
-        ("TensorRT headers", _headers(), "compiling C++ against TensorRT; no graph needs them"),
+        ("PyTorch", _version("torch"), "checkpoints saved as .bin or .pt, and the pack_mask op"),
+        ("CUDA compiler", find_nvcc() or "no", "plugin build"),
+        ("CMake", find_cmake() or "no", "plugin build"),
+        ("TensorRT headers", _headers(), "the plugin library, in plugin build"),
+        ("kernel library", _library(KERNELS), "the PyTorch op on CUDA tensors"),
+        ("plugin library", _library(PLUGINS), "pack_mask with impl=plugin"),
     ]
     print_table(["part", "found", "enables"], rows)
 
@@ -51,6 +48,14 @@ def _version(package: str) -> str:
 
 
 def _headers() -> str:
-    root = os.environ.get("TENSORRT_ROOT")
-    folders = ([Path(root, "include")] if root else []) + list(map(Path, _INCLUDE_FOLDERS))
-    return next((str(folder) for folder in folders if (folder / "NvInfer.h").is_file()), "no")
+    try:
+        return str(find_headers() or "no")
+    except InputError:
+        return "no: TENSORRT_ROOT has none of version 10.8 or newer"
+
+
+def _library(name: str) -> str:
+    try:
+        return str(find_library(name))
+    except InputError:
+        return f"no: not in {FOLDER_VARIABLE}"

@@ -12,6 +12,8 @@ def inspect(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder
     """Show the tensors, profile and cost of a built engine."""
     manifest = read_verified_manifest(folder)
     print(f"{manifest.graph}, built with {manifest.backend} {manifest.backend_version}. The plan matches its hash.")
+    for library in manifest.plugin_libraries:
+        print(f"Load {library.name} before it. The builder's copy had the SHA-256 {library.sha256}.")
     print(", ".join(f"{key}={value_text(value)}" for key, value in manifest.params.items()), end="\n\n")
 
     rows = []

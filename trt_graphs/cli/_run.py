@@ -13,6 +13,7 @@ from ..catalog._load import find_target
 from ..cpu import evaluate
 from ..engine._gpu import on_gpu
 from ..engine._progress import OnProgress
+from ..graph._plugin import libraries_of
 from ._display import with_progress
 from ._options import BackendOption, SetOption, TargetArgument, parse_settings
 
@@ -63,4 +64,9 @@ def _infer(
         with on_gpu(trt, recipe.build(backend, on_progress=on_progress)) as execute:
             return execute(feeds)
     on_progress("Running", 0, 1)
-    return recipe._reference(feeds) if runner == "reference" else evaluate(recipe.define(backend).network, feeds)
+    if runner == "reference":
+        return recipe._reference(feeds)
+    network = recipe.define(backend).network
+    if libraries_of(network):
+        raise InputError("--runner cpu cannot evaluate a plugin layer. Pass --runner gpu, or --set impl=layers.")
+    return evaluate(network, feeds)

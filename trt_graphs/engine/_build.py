@@ -9,6 +9,7 @@ from .._errors import BuildError, InputError
 from .._feeds import TensorSpec, input_specs
 from .._log import log_of
 from ..graph import Graph
+from ..graph._plugin import libraries_of
 from ._engine import Engine
 from ._manifest import FORMAT_VERSION, Manifest, ShapeRange, TensorInfo
 from ._polygraphy import quiet, trt_loaders
@@ -69,6 +70,7 @@ def build(
             "outputs": list(map(_tensor_info, graph._output_specs())),
             "profile": profile,
             "cost": read_cost(messages),
+            "plugin_libraries": [{"name": path.name, "sha256": sha256} for path, sha256 in libraries_of(network)],
         }
     )
     return Engine(plan, manifest)

@@ -33,6 +33,13 @@ class Cost(BaseModel):
     host_syncs: int | None
 
 
+class PluginLibrary(BaseModel):
+    """A library to load before the plan, and the hash of the copy that the builder used."""
+
+    name: str
+    sha256: str
+
+
 class Manifest(BaseModel):
     format_version: int
     graph: str
@@ -44,6 +51,7 @@ class Manifest(BaseModel):
     outputs: list[TensorInfo]
     profile: dict[str, ShapeRange]
     cost: Cost
+    plugin_libraries: list[PluginLibrary] = []
 
 
 def read_manifest(path: Path) -> Manifest:
