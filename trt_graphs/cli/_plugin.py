@@ -30,8 +30,11 @@ def build(
     ] = None,
 ) -> None:
     """Compile the kernel library and, given TensorRT's headers, the plugin library. No GPU is needed."""
+    from rich.console import Console
+
     headers = find_headers(tensorrt_include)
-    products = compile_libraries(output, headers, architectures or ())
+    with Console(stderr=True).status("Compiling"):
+        products = compile_libraries(output, headers, architectures or ())
     print(f"Built {', '.join(map(str, products))}")
     if headers:
         print(f"The plugin is for TensorRT {headers.version[0]}, from the headers of {headers}.")
