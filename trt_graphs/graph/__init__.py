@@ -5,7 +5,7 @@ from ._gather import batch_take, put_along_axis, take, take_along_axis
 from ._graph import Graph
 from ._math import exp, floor, isnan, log, matmul, maximum, minimum, sigmoid, silu, sqrt, where
 from ._reductions import log_softmax, softmax
-from ._selection import Compacted, TopK, compact, first_true, top_k, top_values, true_indices
+from ._selection import Compacted, TopK, compact, first_true, top_k, top_k_mask, top_values, true_indices
 from ._shaping import arange_along, broadcast_to, concatenate, expand_dims, stack, swapaxes
 from ._tensor import Tensor
 
@@ -40,6 +40,7 @@ __all__ = [
     "take",
     "take_along_axis",
     "top_k",
+    "top_k_mask",
     "top_values",
     "true_indices",
     "where",

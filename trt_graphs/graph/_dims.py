@@ -103,6 +103,11 @@ def derive(template: str, combine: Callable[[Any, Any], Tensor], left: Size, rig
     return Dim((Factor(template.format(left, right), measure),))
 
 
+def renamed(size: Size, name: str) -> Size:
+    """A computed length under a short name, which no other length of its graph may have."""
+    return Dim((Factor(name, size._measure),)) if isinstance(size, Dim) else size
+
+
 def volume(shape: Sequence[Size]) -> Size:
     total: Size = 1
     for size in shape:

@@ -6,15 +6,16 @@ and no result here depends on the order in which it returns ties.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from .._dtypes import is_float
 from ._dims import MAX_RANK, Dim, Size
-from ._gather import put_along_axis, take_along_axis
+from ._gather import put_along_axis, take, take_along_axis
 from ._math import isnan, maximum, minimum, where
-from ._operands import expect, normalize_axis, require
+from ._operands import expect, is_tensor, normalize_axis, require
 from ._origin import graph_error
 from ._shaping import arange_along, broadcast_to, swapaxes
 
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
 
 MAX_TOP_K = 3840  # TensorRT's limit
 _LONGEST_COUNTED_AXIS = 64
+_DIGIT_BITS = 4
+_INFINITY = 255 << 23  # float32's infinity, read as an integer
+_EXPONENTS = np.array([2.0**-126, *(2.0 ** np.arange(-126, 128)), np.inf], np.float32)
 
 
 class TopK(NamedTuple):
@@ -128,6 +132,70 @@ def _top_k_layer(operation: str, x: Tensor, k: int) -> TopK:
     graph = x.graph
     layer = graph.network.add_topk(x.trt, getattr(graph._trt.TopKOperation, operation), k, 1 << (x.ndim - 1))
     return TopK(*(graph._emit(layer, (*x.shape[:-1], k), x, output=i) for i in range(2)))
+
+
+def top_k_mask(x: Tensor, k: Tensor | Size, *, bits: int | None = None) -> Tensor:
+    """True at the `k` largest of the last axis, as a stable sort would choose them. The work is linear, for any `k`.
+
+    For [1, 7, 7, 9] and k = 2, it is [0, 1, 0, 1]. `k` may be an int32 tensor, a scalar or one for each row.
+    At 0 or less nothing is chosen, and from the axis length on everything is.
+
+    It reads `x` once for every four bits of its type. For integers from 0 to 2**bits - 1, give `bits` to save
+    passes. Any others are then clipped to that range.
+    """
+    x = _comparable(x)
+    normalize_axis(-1, x)
+    if is_tensor(k):
+        expect("k", k, "int32", x.shape[:-1] if k.ndim else ())
+        wanted = k[..., None]
+    elif isinstance(k, Size | np.integer):
+        wanted = x.graph.constant([0]) + k
+    else:
+        raise graph_error(f"k is {k!r}, but must be an integer, a length or an int32 Tensor.", x)
+
+    width = 8 * x.dtype.itemsize
+    if bits is not None:
+        require(x, "integer", "values with a number of bits")
+        if not isinstance(bits, int) or not 1 <= bits < width:
+            raise graph_error(f"bits is {bits!r}, but must be an integer between 1 and {width - 1}.", x)
+        x = x.clip(0, 2**bits - 1)
+        cut = _kth_largest(x, wanted, 0, bits)
+    elif is_float(x.dtype):
+        x = x.astype(np.float32)
+        cut = _kth_largest(x, wanted, -(2**31), 32, _nth_float)
+    else:
+        cut = _kth_largest(x, wanted, -(2 ** (width - 1)), width)
+    above, tied = x > cut, x == cut
+    return above | (tied & (above.sum(-1, keepdims=True) + tied.cumsum(-1) <= wanted))
+
+
+def _kth_largest(
+    x: Tensor, k: Tensor, lowest: int, bits: int, value_of: Callable[[Tensor], Tensor] = lambda code: code
+) -> Tensor:
+    """[..., 1]: the largest value that `k` elements reach, among those of 2**bits codes from `lowest`.
+
+    Its code is found a digit at a time, from the top, by counting the elements that reach each candidate.
+    """
+    dtype = np.int32 if is_float(x.dtype) else x.dtype
+    code = None
+    for shift in reversed(range(0, bits, _DIGIT_BITS)):
+        steps = range(0, 2 ** min(shift + _DIGIT_BITS, bits), 2**shift)
+        if code is None:  # the first steps fit the type only once `lowest` is added
+            candidates = x.graph.constant([lowest + step for step in steps], dtype)
+        else:
+            candidates = code + np.array(steps, dtype)
+        reached = (~(x[..., None, :] < value_of(candidates)[..., None])).sum(-1)
+        code = where(reached >= k, candidates, lowest).max(-1, keepdims=True)
+    assert code is not None
+    return value_of(code)
+
+
+def _nth_float(n: Tensor) -> Tensor:
+    """The float32 that lies `n` floats above zero: what a bitcast would give, if TensorRT had one."""
+    magnitude = abs(n.clip(-_INFINITY, _INFINITY))
+    exponent = magnitude // 2**23
+    mantissa = (magnitude - maximum(exponent - 1, 0) * 2**23).astype(np.float32) * 2.0**-23
+    return where(n < 0, -1.0, 1.0) * mantissa * take(n.graph.constant(_EXPONENTS), exponent)
 
 
 def true_indices(keep: Tensor) -> Compacted:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ._dims import Dim, Size, as_shape, derive, is_settled, may_agree, volume
 from ._operands import graph_of, measure, normalize_axis, require, same_type
-from ._origin import graph_error
+from ._origin import call_path, graph_error
 
 if TYPE_CHECKING:
     from ._graph import Graph
@@ -136,6 +136,12 @@ def concatenate(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
 def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
     """Join tensors of one shape along a new axis."""
     return concatenate([expand_dims(tensor, axis) for tensor in tensors], axis)
+
+
+def assert_at_most(graph: Graph, length: Dim, limit: int, message: str) -> None:
+    """Make TensorRT refuse the input shapes at which `length` passes `limit`: an assertion layer."""
+    layer = graph.network.add_assertion((measure(graph, length) <= limit).trt, message)
+    layer.name = f"{call_path()}.{graph.network.num_layers - 1}"
 
 
 def arange(graph: Graph, length: Size) -> Tensor:
