@@ -1,0 +1,20 @@
+"""The catalog's entries for vision tokens."""
+
+from .._recipe import Recipe
+from ._evs_prune import EvsPrune
+from ._hunyuan_positions import HunyuanPositions
+from ._merge_embeddings import MergeEmbeddings
+from ._mrope_positions import MropePositions
+from ._prune_prompt import PrunePrompt
+from ._sparse_keep import SparseKeep
+
+__all__: list[str] = []
+
+RECIPES: tuple[type[Recipe], ...] = (
+    EvsPrune,
+    SparseKeep,
+    HunyuanPositions,
+    MropePositions,
+    MergeEmbeddings,
+    PrunePrompt,
+)

@@ -1,0 +1,68 @@
+"""EVS, one token at a time, with a sort."""
+
+import math
+
+import numpy as np
+
+from .._dtypes import Array
+
+
+def evs_prune(
+    embeds: Array, pruning_ratio: float, frame_width: Array | None = None, time_scale: Array | None = None
+) -> dict[str, Array]:
+    """Score every token against the frame before, and keep the best."""
+    scores = np.full(embeds.shape[:2], 255, np.float32)
+    with np.errstate(all="ignore"):
+        before = [_unit(token) for token in embeds[0]]
+        for t in range(1, len(embeds)):
+            now = [_unit(token) for token in embeds[t]]
+            scores[t] = [np.float32(1) - np.float32(a @ b) for a, b in zip(now, before, strict=True)]
+            before = now
+    return evs_select(scores, embeds, pruning_ratio, frame_width, time_scale)
+
+
+def evs_select(
+    scores: Array,
+    embeds: Array,
+    pruning_ratio: float,
+    frame_width: Array | None = None,
+    time_scale: Array | None = None,
+) -> dict[str, Array]:
+    """All that follows from the scores."""
+    frames, per_frame, hidden_size = embeds.shape
+    total, flat = frames * per_frame, scores.ravel().tolist()
+    count = max(per_frame, int(total * (1 - pruning_ratio)))
+    room = max(per_frame, total * (int((1 - pruning_ratio) * 2**40) + 2) >> 40)
+    later = sorted(range(per_frame, total), key=lambda i: -math.inf if math.isnan(flat[i]) else -flat[i])
+    chosen = sorted([*range(per_frame), *later][:count])
+
+    keep = np.zeros((frames, per_frame), bool)
+    kept_index = np.full(room, -1, np.int32)
+    kept_embeds = np.zeros((room, hidden_size), embeds.dtype)
+    coordinates = np.zeros((3, room), np.int32)
+    for slot, index in enumerate(chosen):
+        t, cell = divmod(index, per_frame)
+        keep[t, cell], kept_index[slot], kept_embeds[slot] = True, index, embeds[t, cell]
+        if frame_width is not None and time_scale is not None:
+            coordinates[:, slot] = time_of(t, time_scale[0]), *divmod(cell, max(int(frame_width[0]), 1))
+    return {
+        "keep": keep,
+        "scores": scores,
+        "count": np.array([count], np.int32),
+        "kept_per_frame": keep.sum(1, np.int32),
+        "kept_index": kept_index,
+        "kept_embeds": kept_embeds,
+    } | ({} if frame_width is None else {"kept_coordinates": coordinates})
+
+
+def time_of(frame: int, scale: float) -> int:
+    with np.errstate(all="ignore"):
+        time = float(np.float32(frame) * np.float32(scale))
+    return int(min(time, 2**30)) if time > 0 else 0
+
+
+def _unit(token: Array) -> Array:
+    vector = token.astype(np.float64)
+    square = vector @ vector
+    norm = math.inf if np.isinf(np.float32(square)) else math.sqrt(square)
+    return vector / max(norm, 1e-8)

@@ -1,0 +1,6 @@
+"""The flags that a row's `status` is the sum of. Each means the same in every vision graph."""
+
+COUNTS_DIFFER = 1  # the grids and the placeholders differ in number
+DID_NOT_FIT = 2  # the expanded row lost its tail
+IMAGE_INTERRUPTED = 4  # text stands among one image's placeholders
+FEATURES_RAN_OUT = 8  # a placeholder has no row of features
