@@ -11,9 +11,12 @@ from .._errors import InputError, TrtGraphsError
 from ._build import build
 from ._check import check
 from ._doctor import doctor
+from ._generate import generate
 from ._inspect import inspect
 from ._list import list_graphs
+from ._plugin import plugin
 from ._run import run
+from ._train import train
 
 app = typer.Typer(
     add_completion=False,
@@ -23,8 +26,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("list")(list_graphs)
-for command in build, run, check, inspect, doctor:
+for command in build, run, check, inspect, doctor, generate, train:
     app.command()(command)
+app.add_typer(plugin, name="plugin")
 
 
 def _show_version(asked: bool) -> None:
