@@ -1,0 +1,167 @@
+"""Layers that compute, as ONNX nodes."""
+
+import math
+from typing import Any, TypeVar
+
+import numpy as np
+from onnx import TensorProto
+
+from ..cpu._step import axes_of
+from ._onnx_writer import NotExportable, Step, Translation, Value, element_type, integers
+
+_Entry = TypeVar("_Entry")
+
+_ELEMENTWISE = {
+    "SUM": "Add",
+    "PROD": "Mul",
+    **{name.upper(): name for name in ("Sub", "Div", "Pow", "Max", "Min", "And", "Or", "Xor")},
+    **{name.upper(): name for name in ("Equal", "Greater", "Less")},
+}
+_UNARY = {
+    "RECIP": "Reciprocal",
+    **{name.upper(): name for name in ("Neg", "Not", "Round", "Erf", "Exp", "Log", "Sqrt", "Abs", "Sign")},
+    **{name.upper(): name for name in ("Ceil", "Floor", "IsInf", "IsNaN", "Sin", "Cos", "Tan", "Sinh", "Cosh")},
+    **{name.upper(): name for name in ("Asin", "Acos", "Atan", "Asinh", "Acosh", "Atanh")},
+}
+# The operator, then its names for the layer's alpha and beta.
+_ACTIVATIONS = {
+    "RELU": ("Relu",),
+    "SIGMOID": ("Sigmoid",),
+    "TANH": ("Tanh",),
+    "SOFTSIGN": ("Softsign",),
+    "GELU_ERF": ("Gelu",),
+    "LEAKY_RELU": ("LeakyRelu", "alpha"),
+    "ELU": ("Elu", "alpha"),
+    "THRESHOLDED_RELU": ("ThresholdedRelu", "alpha"),
+    "SELU": ("Selu", "alpha", "gamma"),
+    "HARD_SIGMOID": ("HardSigmoid", "alpha", "beta"),
+}
+_REDUCTIONS = {"SUM": "ReduceSum", "PROD": "ReduceProd", "MAX": "ReduceMax", "MIN": "ReduceMin", "AVG": "ReduceMean"}
+
+
+def _look_up(table: dict[str, _Entry], operation: Any) -> _Entry:
+    if operation.name not in table:
+        raise NotExportable(f"the operation {operation.name} has no translation")
+    return table[operation.name]
+
+
+def _elementwise(step: Step) -> Value:
+    if step.layer.op.name == "FLOOR_DIV":
+        return _floor_divide(step)
+    return step.op(_look_up(_ELEMENTWISE, step.layer.op), step[0], step[1])
+
+
+def _floor_divide(step: Step) -> Value:
+    op, a, b = step.op, step[0], step[1]
+    quotient = op("Div", a, b)
+    if step.result_type not in (TensorProto.INT32, TensorProto.INT64):
+        return op("Floor", quotient)
+    # Div rounds towards zero, which is one too high for a negative quotient with a remainder.
+    product = op("Mul", quotient, b)
+    too_high = op("Greater", product, a)
+    if isinstance(b, str) or (b < 0).any():
+        too_high = _choose_flags(step, op("Less", b, step.scalar(0)), op("Less", product, a), too_high)
+    return op("Sub", quotient, op("Cast", too_high, to=step.result_type))
+
+
+def _choose_flags(step: Step, condition: Value, yes: Value, no: Value) -> str:
+    """ONNX Runtime has no Where for booleans."""
+    return step.op("Or", step.op("And", condition, yes), step.op("And", step.op("Not", condition), no))
+
+
+def _select(step: Step) -> Value:
+    if step.result_type == TensorProto.BOOL:
+        return _choose_flags(step, step[0], step[1], step[2])
+    return step.op("Where", step[0], step[1], step[2])
+
+
+def _unary(step: Step) -> Value:
+    return step.op(_look_up(_UNARY, step.layer.op), step[0])
+
+
+def _activation(step: Step) -> Value:
+    layer, kind, x = step.layer, step.layer.type.name, step[0]
+    if kind == "GELU_TANH":
+        return step.op("Gelu", x, approximate="tanh")
+    if kind == "CLIP":
+        return step.op("Clip", x, step.scalar(layer.alpha), step.scalar(layer.beta))
+    if inner := {"SOFTPLUS": "Softplus", "SCALED_TANH": "Tanh"}.get(kind):
+        return step.op("Mul", step.op(inner, step.op("Mul", x, step.scalar(layer.beta))), step.scalar(layer.alpha))
+    operator, *names = _look_up(_ACTIVATIONS, layer.type)
+    return step.op(operator, x, **dict(zip(names, (layer.alpha, layer.beta), strict=False)))
+
+
+def _cast(step: Step) -> Value:
+    return step.cast(0, step.result_type)
+
+
+def _reduce(step: Step) -> Value:
+    layer = step.layer
+    return step.op(_look_up(_REDUCTIONS, layer.op), step[0], integers(axes_of(layer.axes)), keepdims=layer.keep_dims)
+
+
+def _cumulative(step: Step) -> Value:
+    return step.op("CumSum", step[0], step[1], exclusive=step.layer.exclusive, reverse=step.layer.reverse)
+
+
+def _softmax(step: Step) -> Value:
+    (axis,) = axes_of(step.layer.axes)
+    return step.op("Softmax", step[0], axis=axis)
+
+
+def _matrix_multiply(step: Step) -> Value:
+    operands, vector_axes = [], []
+    for slot, how, missing_axis in (0, step.layer.op0.name, -2), (1, step.layer.op1.name, -1):
+        x, rank = step[slot], len(step.shape(slot))
+        if how == "TRANSPOSE":
+            x = step.op("Transpose", x, perm=[*range(rank - 2), rank - 1, rank - 2])
+        elif how == "VECTOR":
+            x = step.op("Unsqueeze", x, integers([missing_axis]))
+            vector_axes.append(missing_axis)
+        operands.append(x)
+    product = step.op("MatMul", *operands)
+    return step.op("Squeeze", product, integers(vector_axes)) if vector_axes else product
+
+
+def _top_k(step: Step) -> list[str]:
+    layer, (axis,) = step.layer, axes_of(step.layer.axes)
+    k = integers([layer.k]) if step.optional(1) is None else step.op("Reshape", step.vector(1), integers([1]))
+    values, indices = step.writer.add("TopK", step[0], k, outputs=2, axis=axis, largest=layer.op.name == "MAX")
+    return [values, step.op("Cast", indices, to=element_type(layer.get_output(1)))]
+
+
+def _dequantize(step: Step) -> Value:
+    shape, scales = step.shape(0), step.shape(1)
+    operands = [value for value in step.inputs if value is not None]
+    how = {}
+    if math.prod(scales) == 1:
+        scalar = integers([])
+        operands[1:] = [
+            step.op("Reshape", x, scalar) if isinstance(x, str) else np.reshape(x, ()) for x in operands[1:]
+        ]
+    elif len(scales) < len(shape) or scales == shape == (shape[0],):
+        how = {"axis": step.layer.axis % len(shape)}
+    else:
+        axis, *others = [i for i, size in enumerate(shape) if size != scales[i]] or [len(shape) - 1]
+        if others or shape[axis] < 0:
+            raise NotExportable(f"ONNX takes blocks along one fixed axis, not scales {scales} for values {shape}")
+        how = {"axis": axis, "block_size": math.ceil(shape[axis] / scales[axis])}
+    result = step.op("DequantizeLinear", *operands, **how)
+    same_type = element_type(step.layer.get_input(1)) == step.result_type
+    return result if same_type else step.op("Cast", result, to=step.result_type)
+
+
+LAYERS: dict[str, tuple[str, Translation]] = {
+    "ACTIVATION": ("IActivationLayer", _activation),
+    "CAST": ("ICastLayer", _cast),
+    "CUMULATIVE": ("ICumulativeLayer", _cumulative),
+    "DEQUANTIZE": ("IDequantizeLayer", _dequantize),
+    "ELEMENTWISE": ("IElementWiseLayer", _elementwise),
+    "IDENTITY": ("IIdentityLayer", _cast),
+    "MATRIX_MULTIPLY": ("IMatrixMultiplyLayer", _matrix_multiply),
+    "REDUCE": ("IReduceLayer", _reduce),
+    "SELECT": ("ISelectLayer", _select),
+    "SOFTMAX": ("ISoftMaxLayer", _softmax),
+    "TOPK": ("ITopKLayer", _top_k),
+    "UNARY": ("IUnaryLayer", _unary),
+}

@@ -1,0 +1,133 @@
+"""Walking a network, layer by layer, into an ONNX model, and saving its weights."""
+
+import graphlib
+import importlib.metadata
+from collections.abc import Mapping, Sequence
+from typing import IO, Any
+
+import ml_dtypes
+import numpy as np
+from onnx import ModelProto, TensorProto, ValueInfoProto, helper
+
+from .._backend import module_of
+from .._dtypes import Array
+from .._errors import InputError
+from .._feeds import input_specs
+from ..cpu._evaluator import _inputs, _kind, _outputs
+from . import _onnx_arithmetic, _onnx_movement
+from ._onnx_writer import NotExportable, Step, Value, Writer, element_type
+
+LAYERS = _onnx_arithmetic.LAYERS | _onnx_movement.LAYERS
+_OPSET, _IR_VERSION = 21, 10  # the first with int4 and block scales
+_LARGEST_INLINE = 1024  # shapes and axes must stay in the model, where shape inference can read them
+_ALIGNMENT = 4096  # lets a runtime map the weights
+
+
+def translate(network: Any, output_shapes: Mapping[str, Sequence[int | str]]) -> tuple[ModelProto, dict[str, Array]]:
+    """The model without its initializers, and their arrays. `output_shapes` names the outputs' dynamic axes."""
+    trt = module_of(network)
+    inputs = [network.get_input(i) for i in range(network.num_inputs)]
+    outputs = [network.get_output(i) for i in range(network.num_outputs)]
+    if not outputs:
+        raise InputError("the network has no outputs. Mark one first.")
+    input_shapes = {spec.name: spec.shape for spec in input_specs(network)}
+
+    writer = Writer([tensor.name for tensor in inputs + outputs])
+    values: dict[Any, Value] = {tensor: tensor.name for tensor in inputs}
+    assertions = []
+    for layer in _in_order(trt, network, outputs):
+        step = Step(writer, network, layer, [values.get(tensor) for tensor in _inputs(layer)])
+        if (kind := _kind(trt, layer)) == "ASSERTION":
+            assertions.append(step)
+        else:
+            values.update(zip(_outputs(layer), _translate_layer(trt, kind, step), strict=True))
+    for step in assertions:
+        step.layer.__class__ = trt.IAssertionLayer
+        writer.scope = f"assertion: {step.layer.message}"
+        values[outputs[0]] = _onnx_movement.guarded(step, values[outputs[0]])
+    for tensor in outputs:
+        writer.scope = tensor.name
+        writer.add("Identity", values[tensor], outputs=[tensor.name])
+
+    graph = helper.make_graph(
+        writer.nodes,
+        "trt_graphs",
+        [_value_info(tensor, input_shapes[tensor.name]) for tensor in inputs],
+        [_value_info(tensor, output_shapes.get(tensor.name, tensor.shape)) for tensor in outputs],
+    )
+    model = helper.make_model(
+        graph,
+        ir_version=_IR_VERSION,
+        opset_imports=[helper.make_opsetid("", _OPSET)],
+        producer_name="trt-graphs",
+        producer_version=importlib.metadata.version("trt-graphs"),
+    )
+    return model, writer.constants
+
+
+def _in_order(trt: Any, network: Any, outputs: list[Any]) -> list[Any]:
+    """The layers that the outputs and assertions need, each after those it reads."""
+    layers = [network.get_layer(i) for i in range(network.num_layers)]
+    producer = {tensor: i for i, layer in enumerate(layers) for tensor in _outputs(layer)}
+    pending = [producer[tensor] for tensor in outputs if tensor in producer]
+    pending += [i for i, layer in enumerate(layers) if _kind(trt, layer) == "ASSERTION"]
+    sources: dict[int, list[int]] = {}
+    while pending:
+        if (i := pending.pop()) not in sources:
+            sources[i] = [producer[tensor] for tensor in _inputs(layers[i]) if tensor in producer]
+            pending += sources[i]
+    try:
+        return [layers[i] for i in graphlib.TopologicalSorter(sources).static_order()]
+    except graphlib.CycleError as error:
+        raise _refusal(layers[error.args[1][0]], "it is part of a loop") from None
+
+
+def _translate_layer(trt: Any, kind: str, step: Step) -> Sequence[Value]:
+    if kind.startswith("PLUGIN"):
+        raise _refusal(step.layer, "ONNX cannot carry a plugin's kernel. impl=layers gives the same result")
+    if kind not in LAYERS:
+        raise _refusal(step.layer, f"{kind} layers have no translation")
+    class_name, translation = LAYERS[kind]
+    step.layer.__class__ = getattr(trt, class_name)  # the only way to a layer's attributes
+    step.writer.scope = step.layer.name
+    try:
+        results = translation(step)
+    except NotExportable as error:
+        raise _refusal(step.layer, str(error)) from None
+    return results if isinstance(results, list) else [results]
+
+
+def _refusal(layer: Any, reason: str) -> InputError:
+    return InputError(f"layer '{layer.name}' cannot be exported to ONNX: {reason}.")
+
+
+def _value_info(tensor: Any, shape: Sequence[int | str]) -> ValueInfoProto:
+    return helper.make_tensor_value_info(tensor.name, element_type(tensor), [None if n == -1 else n for n in shape])
+
+
+def add_initializers(
+    model: ModelProto, arrays: Mapping[str, Array], external: tuple[str, IO[bytes]] | None = None
+) -> None:
+    """Put `arrays` in the model. With `external`, a name and its open file, the large ones are written there."""
+    for name, array in arrays.items():
+        data_type = helper.np_dtype_to_tensor_dtype(array.dtype)
+        tensor = model.graph.initializer.add(name=name, data_type=data_type, dims=array.shape)
+        data = _stored_bytes(array)
+        if external is None or data.size <= _LARGEST_INLINE:
+            tensor.raw_data = data.tobytes()
+            continue
+        location, file = external
+        file.write(bytes(-file.tell() % _ALIGNMENT))
+        tensor.data_location = TensorProto.EXTERNAL
+        for key, value in ("location", location), ("offset", file.tell()), ("length", data.size):
+            tensor.external_data.add(key=key, value=str(value))
+        file.write(data.data)
+
+
+def _stored_bytes(array: Array) -> Array:
+    data = array.ravel().view(np.uint8)
+    if array.dtype != ml_dtypes.int4:
+        return data
+    packed = data[::2] & 0x0F  # two to a byte, the first in its low half
+    packed[: data.size // 2] |= data[1::2] << 4
+    return packed

@@ -1,0 +1,163 @@
+"""Layers that make, rearrange or index tensors, as ONNX nodes."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from ..cpu._movement import _is_set
+from ..graph._constants import kept_array
+from ._onnx_writer import NotExportable, Step, Translation, Value, integers
+
+_ZERO, _ONE, _BEFORE_THE_START = integers([0]), integers([1]), integers([-(2**63)])
+_FOLDED: dict[str, Callable[..., Any]] = {
+    "Add": np.add,
+    "Mul": np.multiply,
+    "Equal": np.equal,
+    "Less": np.less,
+    "Where": np.where,
+    "Gather": np.take,
+}
+
+
+def _fold(step: Step, operator: str, *inputs: Value) -> Value:
+    """A node of shape arithmetic, or its result if that is known now."""
+    if any(isinstance(value, str) for value in inputs):
+        return step.op(operator, *inputs)
+    return np.asarray(_FOLDED[operator](*inputs))
+
+
+def _constant(step: Step) -> Value:
+    shape, dtype = step.shape(), helper.tensor_dtype_to_np_dtype(step.result_type)
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    weights = kept_array(step.network, step.layer.get_output(0))
+    weights = step.layer.weights if weights is None else weights
+    if not isinstance(weights, np.ndarray):
+        raise NotExportable(f"TensorRT cannot hand {dtype} weights back. Add them with Graph.constant")
+    return weights.reshape(shape)
+
+
+def _shape(step: Step) -> Value:
+    return step.op("Shape", step[0])
+
+
+def _fill(step: Step) -> Value:
+    layer, rank, dtype = step.layer, len(step.shape()), step.result_type
+    if layer.operation.name != "LINSPACE":
+        raise NotExportable(f"{layer.operation.name} has no one right result")
+    given = step.optional(1) is not None
+    total = step.cast(1, dtype) if given else step.scalar(layer.alpha)
+    strides = step.cast(2, dtype) if given else np.full(rank, step.scalar(layer.beta))
+    for axis in range(rank):
+        length = _fold(step, "Gather", step.vector(0, "shape"), integers(axis))
+        length = step.op("Cast", length, to=TensorProto.INT32)
+        index = step.op("Range", np.array(0, np.int32), length, np.array(1, np.int32))
+        index = index if dtype == TensorProto.INT32 else step.op("Cast", index, to=dtype)
+        if rank > 1:
+            index = step.op("Unsqueeze", index, integers([other for other in range(rank) if other != axis]))
+        stride = _fold(step, "Gather", strides, integers(axis))
+        term = index if _is_all(stride, 1) else step.op("Mul", index, stride)
+        total = term if _is_all(total, 0) else step.op("Add", total, term)
+    return total
+
+
+def _is_all(value: Value, number: int) -> bool:
+    return not isinstance(value, str) and bool((value == number).all())
+
+
+def _transposed(step: Step, x: Value, permutation: Sequence[int], rank: int) -> Value:
+    order = [permutation[axis] for axis in range(rank)]
+    return x if order == sorted(order) else step.op("Transpose", x, perm=order)
+
+
+def _shuffle(step: Step) -> Value:
+    layer = step.layer
+    x = _transposed(step, step[0], layer.first_transpose, len(step.shape(0)))
+    if step.optional(1) is not None or _is_set(layer, "reshape_dims"):
+        shape = step.vector(1, "reshape_dims")
+        x = step.op("Reshape", x, shape, allowzero=not layer.zero_is_placeholder)
+    return _transposed(step, x, layer.second_transpose, len(step.shape()))
+
+
+def _squeeze(step: Step) -> Value:
+    return step.op("Squeeze", step[0], *([] if step.optional(1) is None else [step.vector(1)]))
+
+
+def _unsqueeze(step: Step) -> Value:
+    return step.op("Unsqueeze", step[0], step.vector(1))
+
+
+def _concatenation(step: Step) -> Value:
+    return step.op("Concat", *(step[slot] for slot in range(len(step.inputs))), axis=step.layer.axis)
+
+
+def _slice(step: Step) -> Value:
+    """TensorRT takes sizes, and broadcasts with a stride of 0. ONNX takes ends, and broadcasts with Expand."""
+    layer, fold = step.layer, functools.partial(_fold, step)
+    if layer.mode.name != "STRICT_BOUNDS":
+        raise NotExportable(f"a slice in the mode {layer.mode.name} has no translation")
+    if step.optional(5) is not None or (_is_set(layer, "axes") and len(layer.axes) > 0):
+        raise NotExportable("a slice of chosen axes has no translation. Give a start, size and stride for every axis")
+    x, vectors = step[0], [step.vector(slot, name) for slot, name in enumerate(("start", "shape", "stride"), 1)]
+    starts, sizes, strides = vectors
+
+    def is_whole(axis: int, old: int, new: int) -> bool:
+        if isinstance(strides, str):
+            return False
+        return bool((strides[axis] == 1 and old == new >= 0) or (strides[axis] == 0 and old == 1))
+
+    if axes := [i for i, ends in enumerate(zip(step.shape(0), step.shape(), strict=True)) if not is_whole(i, *ends)]:
+        first, count, stride = (
+            v if len(axes) == len(step.shape()) else fold("Gather", v, integers(axes)) for v in vectors
+        )
+        if isinstance(stride, str) or (stride == 0).any():
+            repeats = fold("Equal", stride, _ZERO)
+            count, stride = fold("Where", repeats, _ONE, count), fold("Where", repeats, _ONE, stride)
+        end = count if _is_all(stride, 1) else fold("Mul", count, stride)
+        end = end if _is_all(starts, 0) else fold("Add", first, end)
+        if isinstance(stride, str) or (stride < 0).any():  # to ONNX, an end of -1 is the last element
+            end = fold("Where", fold("Less", end, _ZERO), _BEFORE_THE_START, end)
+        x = step.op("Slice", x, first, end, integers(axes), stride)
+    return step.op("Expand", x, sizes) if isinstance(strides, str) or (strides == 0).any() else x
+
+
+def _gather(step: Step) -> Value:
+    layer = step.layer
+    if layer.mode.name == "ELEMENT":
+        return step.op("GatherElements", step[0], step[1], axis=layer.axis)
+    if layer.mode.name == "ND":
+        return step.op("GatherND", step[0], step.vector(1), batch_dims=layer.num_elementwise_dims)
+    if layer.num_elementwise_dims:
+        raise NotExportable("a batched gather has a translation only in the mode ND")
+    return step.op("Gather", step[0], step[1], axis=layer.axis)
+
+
+def _scatter(step: Step) -> Value:
+    if step.layer.mode.name == "ELEMENT":
+        return step.op("ScatterElements", step[0], step[1], step[2], axis=step.layer.axis)
+    return step.op("ScatterND", step[0], step.vector(1), step[2])
+
+
+def guarded(step: Step, x: Value) -> Value:
+    """`x`, provided that the assertion layer `step` holds. ONNX has none, so a reshape fails in its place."""
+    holds = step.op("Reshape", step.op("Cast", step[0], to=TensorProto.INT64), integers([-1]))
+    holds = step.op("ReduceMin", holds, keepdims=1) if step.shape(0) else holds
+    shape = step.op("Concat", holds, step.op("Shape", x), axis=0)
+    return step.op("Squeeze", step.op("Reshape", x, shape, allowzero=1), _ZERO)
+
+
+LAYERS: dict[str, tuple[str, Translation]] = {
+    "CONCATENATION": ("IConcatenationLayer", _concatenation),
+    "CONSTANT": ("IConstantLayer", _constant),
+    "FILL": ("IFillLayer", _fill),
+    "GATHER": ("IGatherLayer", _gather),
+    "SCATTER": ("IScatterLayer", _scatter),
+    "SHAPE": ("IShapeLayer", _shape),
+    "SHUFFLE": ("IShuffleLayer", _shuffle),
+    "SLICE": ("ISliceLayer", _slice),
+    "SQUEEZE": ("ISqueezeLayer", _squeeze),
+    "UNSQUEEZE": ("IUnsqueezeLayer", _unsqueeze),
+}
