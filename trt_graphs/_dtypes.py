@@ -13,6 +13,7 @@ Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
 bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
+int4: DType = np.dtype(ml_dtypes.int4)  # only for quantised constants, a byte each
 
 _FROM_TRT: dict[str, DType] = {
     "FLOAT": np.dtype(np.float32),

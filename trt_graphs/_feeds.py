@@ -1,5 +1,6 @@
 """Checking arrays against the tensors that a network declares."""
 
+import difflib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -49,10 +50,12 @@ def conform(
     names = [spec.name for spec in specs]
     unknown = [name for name in feeds if name not in names]
     missing = [name for name in names if name not in feeds]
-    if unknown:
-        raise InputError(f"there is no input '{unknown[0]}'. {suggest(unknown[0], missing or names)}")
+    misspelt = [name for name in unknown if not missing or difflib.get_close_matches(name, missing, cutoff=0.65)]
+    if misspelt:
+        raise InputError(f"there is no input '{misspelt[0]}'. {suggest(misspelt[0], missing or names)}")
     if missing:
-        raise InputError(f"input '{missing[0]}' is missing. The inputs are: {', '.join(names)}.")
+        given = f"Given: {', '.join(feeds) or 'nothing'}. Needed: {', '.join(names)}."
+        raise InputError(f"input '{missing[0]}' is missing. {given}")
 
     arrays: dict[str, Array] = {}
     first_seen: dict[str, tuple[int, str]] = {}

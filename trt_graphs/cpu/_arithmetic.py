@@ -114,7 +114,27 @@ def _elementwise(step: Step) -> Any:
         return _compute(_look_up(_FLOAT_ARITHMETIC, operation), step.dtype, a, b)
     if operation.name in ("DIV", "FLOOR_DIV") and a.size and (b == 0).any():
         raise LayerError(f"integer division by zero at {list(first_index(np.asarray(b == 0)))}")
-    return _compute(_look_up(_INTEGER_ARITHMETIC, operation), step.dtype, a, b)
+    function = _look_up(_INTEGER_ARITHMETIC, operation)
+    if operation.name != "POW" and a.size and b.size:  # the operands' sizes usually rule an overflow out
+        left, right = (max(-int(x.min()), int(x.max())) for x in (a, b))
+        if {"PROD": left * right, "SUM": left + right, "SUB": left + right}.get(operation.name, left) <= np.iinfo(
+            a.dtype
+        ).max:
+            return np.asarray(function(a, b)).astype(step.dtype, copy=False)
+    return _compute(function, step.dtype, a, b)
+
+
+def _dequantize(step: Step) -> Any:
+    """One scale, one for each index of the layer's axis, or one for each block."""
+    x, scale, zero_point = step[0].astype(np.float32), _widen(step[1]), step.optional(2)
+    if zero_point is not None and zero_point.astype(np.float32).any():
+        raise LayerError("the zero point must be 0")
+    if scale.ndim != x.ndim:
+        along = step.layer.axis % x.ndim if scale.size > 1 else None
+        scale = scale.reshape([-1 if axis == along else 1 for axis in range(x.ndim)])
+    blocks = x.reshape([n for size, count in zip(x.shape, scale.shape, strict=True) for n in (count, size // count)])
+    blocks *= scale.reshape([n for count in scale.shape for n in (count, 1)])
+    return blocks.reshape(x.shape).astype(step.dtype, copy=False)
 
 
 def _unary(step: Step) -> Any:
@@ -193,6 +213,18 @@ def _matrix_multiply(step: Step) -> Any:
     return product.squeeze(tuple(axis for axis, side in ((-2, left), (-1, right)) if side == "VECTOR"))
 
 
+def _smallest(key: Array, k: int) -> Array:
+    """The first `k` of a stable argsort of the last axis. Of a long row, only what can get in is sorted."""
+    if k == 0 or key.shape[-1] < max(8 * k, 1024):
+        return np.argsort(key, kind="stable")[..., :k]
+    order = np.empty((*key.shape[:-1], k), np.intp)
+    for at in np.ndindex(key.shape[:-1]):
+        row = key[at]
+        contenders = np.flatnonzero(~(row > np.partition(row, k - 1)[k - 1]))
+        order[at] = contenders[np.argsort(row[contenders], kind="stable")[:k]]
+    return order
+
+
 def _top_k(step: Step) -> Any:
     (axis,) = axes_of(step.layer.axes)
     x, given = step[0], step.optional(1)
@@ -202,11 +234,9 @@ def _top_k(step: Step) -> Any:
     key = _widen(x)
     if step.layer.op.name == "MAX":
         key = ~key if is_integer(key.dtype) else -key  # ~ reverses the order without overflow
-    if step.reverse_ties:
-        order = x.shape[axis] - 1 - np.argsort(np.flip(key, axis), axis, kind="stable")
-    else:
-        order = np.argsort(key, axis, kind="stable")
-    indices = order.take(range(k), axis)
+    key = np.moveaxis(key, axis, -1)
+    order = x.shape[axis] - 1 - _smallest(key[..., ::-1], k) if step.reverse_ties else _smallest(key, k)
+    indices = np.moveaxis(order, -1, axis)
     index_type = step.layer.get_output(1).dtype.name.lower()
     return np.take_along_axis(x, indices, axis), indices.astype(index_type)
 
@@ -215,6 +245,7 @@ LAYERS: dict[str, tuple[str, Implementation]] = {
     "ACTIVATION": ("IActivationLayer", _activation),
     "CAST": ("ICastLayer", _cast),
     "CUMULATIVE": ("ICumulativeLayer", _cumulative),
+    "DEQUANTIZE": ("IDequantizeLayer", _dequantize),
     "ELEMENTWISE": ("IElementWiseLayer", _elementwise),
     "IDENTITY": ("IIdentityLayer", _cast),
     "MATRIX_MULTIPLY": ("IMatrixMultiplyLayer", _matrix_multiply),

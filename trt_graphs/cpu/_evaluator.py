@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._backend import module_of
-from .._dtypes import Array, DType, from_trt
+from .._dtypes import Array, DType, from_trt, int4
 from .._errors import EvaluationError
 from .._feeds import conform, input_specs
 from . import _arithmetic, _movement
@@ -140,6 +140,8 @@ def _read_node(trt: Any, layer: Any) -> _Node:
             dtype, shape = from_trt(tensor.dtype), tuple(tensor.shape)
         except (RuntimeError, ValueError):
             raise _failure(layer, "TensorRT infers no shape for it") from None
+        if dtype is None and class_name == "IConstantLayer" and tensor.dtype.name == "INT4":
+            dtype = int4
         if dtype is None:
             raise _failure(layer, f"the type {tensor.dtype.name} is not supported on the CPU")
         outputs[tensor] = dtype, shape

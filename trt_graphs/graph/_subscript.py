@@ -49,6 +49,8 @@ def _spell_out(x: Tensor, key: tuple[Any, ...]) -> list[Any]:
 
 def _gather(x: Tensor, items: list[Any]) -> Tensor:
     axes = [i for i, item in enumerate(items) if is_tensor(item)]
+    if any(items[axis].dtype == np.bool_ for axis in axes):
+        raise graph_error("indexing with flags would make a shape depend on data. Use compact, or where.", x)
     if all(is_tensor(item) or (isinstance(item, slice) and item == slice(None)) for item in items):
         if len(axes) == 1:
             return take(x, items[axes[0]], axes[0])

@@ -63,8 +63,9 @@ class Tensor:
         order = [axis for part in axes for axis in (part if isinstance(part, tuple | list) else [part])]
         return _shaping.transpose(self, order or range(self.ndim)[::-1])
 
-    def clip(self, low: Operand, high: Operand) -> Tensor:
-        return _math.minimum(_math.maximum(self, low), high)
+    def clip(self, low: Operand | None, high: Operand | None) -> Tensor:
+        raised = self if low is None else _math.maximum(self, low)
+        return raised if high is None else _math.minimum(raised, high)
 
     def sum(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         """Flags are counted as int32. Every other type is kept."""

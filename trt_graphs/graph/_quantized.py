@@ -1,0 +1,21 @@
+"""Constant matrices that are stored as integers."""
+
+from .._dtypes import Array
+from . import _constants
+from ._graph import Graph
+from ._origin import call_path
+from ._tensor import Tensor
+
+
+def dequantized(graph: Graph, values: Array, scales: Array) -> Tensor:
+    """int8 or int4 `values` [out, in] times float `scales` [out, blocks]. Both are read in place.
+
+    Call it once for each matrix product, into which it then fuses. A dequantised tensor that is shared, or even
+    made from a shared constant layer, is stored in memory. Equal constants are stored in the plan only once.
+    """
+    constant = _constants.add_constant(graph._trt, graph.network, values)
+    constant.name = f"{call_path()}.{graph.network.num_layers - 1}"
+    scale = graph._add_constant(scales[:, 0] if scales.shape[1] == 1 else scales)
+    layer = graph.network.add_dequantize(constant.get_output(0), scale.trt, scale.trt.dtype)
+    layer.axis = scale.ndim - 1
+    return graph._emit(layer, values.shape, scale)
