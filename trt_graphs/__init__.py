@@ -11,7 +11,27 @@ from .catalog import Recipe, load_recipe
 from .cpu import Evaluator, evaluate
 from .engine import Engine, build
 from .graph import Dim, Graph, Tensor
-from .speculative import beam_search, beams_to_tree, pack_mask, validate_drafts
+from .speculative import (
+    Sampling,
+    Stopping,
+    beam_search,
+    beams_to_tree,
+    ngram_draft,
+    pack_mask,
+    redrafter_step,
+    tree_mask,
+    validate_drafts,
+    verify_tree,
+)
+from .vision import (
+    evs_count,
+    evs_prune,
+    hunyuan_positions,
+    merge_embeddings,
+    mrope_positions,
+    prune_prompt,
+    sparse_keep,
+)
 from .weights import Drafter, load_drafter, load_embedding, random_drafter, save_drafter
 
 if TYPE_CHECKING:
@@ -29,19 +49,32 @@ __all__ = [
     "GraphError",
     "InputError",
     "Recipe",
+    "Sampling",
+    "Stopping",
     "Tensor",
     "TrtGraphsError",
     "beam_search",
     "beams_to_tree",
     "build",
     "evaluate",
+    "evs_count",
+    "evs_prune",
+    "hunyuan_positions",
     "load_drafter",
     "load_embedding",
     "load_recipe",
+    "merge_embeddings",
+    "mrope_positions",
+    "ngram_draft",
     "pack_mask",
+    "prune_prompt",
     "random_drafter",
+    "redrafter_step",
     "save_drafter",
+    "sparse_keep",
+    "tree_mask",
     "validate_drafts",
+    "verify_tree",
 ]
 
 

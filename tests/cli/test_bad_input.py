@@ -35,6 +35,10 @@ def refused(cli):
     [
         ("beam_to_tree", "Did you mean 'beams_to_tree'?"),
         ("./engine/..", "is a folder"),
+        ("x" * 300, "cannot read"),
+        ("beam_search --set checkpoint=~nobody-at-all/d --set embedding=e", "does not exist"),
+        (f"{SEARCH} --set draft_vocab=engine/model.plan", "must list token ids, but holds 'mine'"),
+        ("redrafter_step --set rule=redrafter --set sampling=true", "With rule=redrafter, greedy=false samples"),
         ("missing.toml", "cannot read missing.toml"),
         ("beams_to_tree --set num_beam=2", "Did you mean 'num_beams'?"),
         ("beams_to_tree --set num_beams", "KEY=VALUE"),
@@ -79,8 +83,9 @@ def test_checkpoints(refused):
     weights = write_checkpoint(Path("d"), random_drafter(0, vocab_size=20, hidden_size=4)) / "model.safetensors"
     line = "build beam_search -o engine --set checkpoint=d"
     refused(line, "holds no embedding table")
+    refused(f"{line} --set embedding=./gpt2", "gpt2 does not exist")
     line += " --set embedding=d/embedding.safetensors"
-    refused(f"{line} --set hidden_size=8", "hidden_size is set to 8, but is 4 in d")
+    refused(f"{line} --set hidden_size=8", "hidden_size is set to 8, but is 4 in ")
     weights.write_bytes(weights.read_bytes()[:-9])
     refused(line, "model.safetensors is cut short")
 
@@ -97,9 +102,10 @@ def test_checkpoints(refused):
         (TREE, {"position": [2**31 - 1]}, "positions must fit in int32"),
         (TREE, {"beams": [[[1, 2], [4, 3]]]}, "4 at [0, 1, 0], but all of a request's beams must start with the same"),
         (TREE, {"position": None, "positon": [0]}, "Did you mean 'position'?"),
-        (TREE, {"position": None}, "'position' is missing"),
+        (TREE, {"position": None, "scores": [0]}, "'position' is missing"),
         (TREE, {"position": np.array([{}])}, "cannot read the arrays"),
         (SEARCH, {"hidden": np.ones((1, 4)), "token": [20]}, "20 at [0], but the vocabulary has 20 ids"),
+        (SEARCH, {"hidden": np.full((1, 4), np.nan), "token": [0]}, "a hidden state must be finite"),
         (f"{SEARCH} --set dtype=float16", {"hidden": np.full((1, 4), 1e6), "token": [0]}, "does not fit in float16"),
     ],
 )
@@ -113,6 +119,7 @@ def test_inputs(refused, target, arrays, message):
     ("name", "value", "message"),
     [
         ("beams", 7, "the vocabulary has 7 ids"),
+        ("logits", np.nan, "must be finite or -inf"),
         ("node_index", 33, "at most 33 nodes"),
         ("uniforms", 1.5, "uniforms lie in [0, 1]"),
         ("inverse_temperature", 0, "finite and above 0"),

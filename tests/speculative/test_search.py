@@ -1,12 +1,17 @@
+import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from helpers import assert_same, run
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trt_graphs import Drafter, beam_search, random_drafter, reference
+from trt_graphs import Drafter, Graph, beam_search, random_drafter, reference
+from trt_graphs.graph._constants import _ARRAYS
+from trt_graphs.graph._quantized import dequantized
 from trt_graphs.reference._audit import audit_beam_search
 from trt_graphs.weights import Linear
+from trt_graphs.weights._quantize import as_quantized
 
 
 def search(drafter, feeds, **options):
@@ -37,6 +42,8 @@ def sample(drafter, seed=0, batch=2, dtype="float32"):
             "beam_length": st.integers(2, 4),
             "draft_top_k": st.sampled_from([0, 5, 50, 1000]),
             "log_probs": st.booleans(),
+            "weights": st.sampled_from(["float", "int8", "int4"]),
+            "draft_vocab": st.sampled_from([None, [8, 7, 6, 5, 4, 3, 2, 1, 0, 0]]),
         }
     ),
 )
@@ -88,6 +95,26 @@ def test_a_broken_request_stays_in_range_and_leaves_its_neighbour_alone(poison):
     assert np.array_equal(found["beams"][2], clean["beams"][2])
 
 
+@pytest.mark.parametrize(("kind", "steps"), [("int8", 255), ("int4", 15)])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_quantising_moves_no_weight_by_more_than_half_a_step(kind, steps, dtype):
+    drafter = random_drafter(0, vocab_size=1100, hidden_size=128, dtype=dtype)
+    drafter.head.weight[3], drafter.head.weight[4, :128] = 0, 100
+    weight, rounded = (each.head.weight.astype(float) for each in (drafter, as_quantized(drafter, kind)))
+    largest = abs(weight).reshape(1100, 1 if kind == "int8" else 2, -1).max(2)
+    error = abs(rounded - weight).reshape(*largest.shape, -1).max(2)
+    assert (error <= largest * (1 / steps + 2e-3)).all()
+    assert np.median(error / (largest + 1e-9)) > 0.9 / steps
+
+
+def test_int4_is_packed_as_onnx_packs_it_for_tensorrts_parser():
+    values = np.arange(-8, 8).astype(ml_dtypes.int4).reshape(2, 8)
+    graph = Graph.create()
+    dequantized(graph, values, np.ones((2, 1), "f4"))
+    (packed,) = (data for array, data in _ARRAYS[graph.network].values() if array.dtype == values.dtype)
+    assert packed.tobytes() == onnx.numpy_helper.from_array(values).raw_data
+
+
 class TestAudit:
     """Near-ties may be reordered. Nothing else passes."""
 
@@ -103,9 +130,14 @@ class TestAudit:
         i = np.flatnonzero((np.diff(self.found["scores"][0]) == 0) == tied)[0]
         self.found["beams"][0, [i, i + 1]] = self.found["beams"][0, [i + 1, i]]
 
-    def test_passes_a_swapped_tie(self, audit):
+    def test_passes_a_swapped_near_tie(self, audit):
         self.swap(tied=True)
+        self.drafter.head.weight[::4] *= 1 + 2**-22
         assert audit() is None
+
+    def test_refuses_a_swapped_exact_tie(self, audit):
+        self.swap(tied=True)
+        assert "ties exactly" in audit().problem
 
     def test_refuses_any_other_swap(self, audit):
         self.swap(tied=False)

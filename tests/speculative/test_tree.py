@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from trt_graphs import Graph, GraphError, beams_to_tree, load_recipe, pack_mask, reference
+from trt_graphs import BuildError, Graph, GraphError, beams_to_tree, build, load_recipe, pack_mask, reference
 from trt_graphs.speculative import pack_rows, unpack_beams, unpack_rows
 
 LAYOUTS = st.sampled_from(["padded", "packed"])
@@ -85,6 +85,14 @@ def test_unpacking_undoes_packing(lengths):
     assert not packed[live.sum() :].any()
     unpacked = run(lambda packed, lengths: unpack_rows(packed, lengths, 4), packed=packed, lengths=lengths)
     assert np.array_equal(unpacked, padded * live[..., None])
+
+
+def test_a_dynamic_mask_cannot_outgrow_its_words():
+    graph = Graph.create()
+    mask, lengths = graph.input("mask", "bool", (1, "nodes", "nodes")), graph.input("lengths", "int32", (1,))
+    graph.output("words", pack_mask(mask, lengths, 32))
+    with pytest.raises(BuildError, match="more nodes than max_nodes, 32"):
+        build(graph, {"nodes": (1, 33)})
 
 
 def test_ended_cells_unpack_to_zero():

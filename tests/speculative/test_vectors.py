@@ -172,3 +172,21 @@ def test_tiny_drafter_gives_apples_beams(vectors):
         for found in ours, reference.beam_search(**given, drafter=drafter, **sizes):
             assert_array_equal(found["beams"], saved[f"{i}.beams"])
             assert_allclose(found["scores"], saved[f"{i}.scores"], atol=1e-4)
+
+
+@pytest.mark.parametrize("types", ["0", "1", "00000", "11111", "01111", "00001", "00011"])
+def test_process_logits(case, types):
+    given, expected = case(f"process_logits_{types}")
+    result = run(
+        ops.process_logits,
+        **{name: given[name] for name in ("logits", "hidden", "request_types")},
+        lengths=given["generation_lengths"].astype(np.int32),
+        beams=given["draft_tokens"].astype(np.int32).reshape(-1, 3, 4),
+        node_index=given["draft_indices"].astype(np.int32).reshape(-1, 3, 4),
+        draft_log_probs=given["draft_log_probs"].reshape(-1, 3, 3, 4),
+        uniforms=given["rand"].reshape(-1, 3, 3),
+    )
+    for ours, theirs in {"next_weights": "probs", "next_hidden": "drafter_input"}.items():
+        assert_allclose(result[ours], expected[theirs], atol=1e-4)
+    for name in "num_accepted", "beam_index":
+        assert_array_equal(result[name], expected[name])

@@ -25,7 +25,7 @@ class BeamRecipe(Recipe):
                 f"num_beams={self.num_beams} and beam_length={self.beam_length} make a tree of "
                 f"{self._capacity} nodes, but the limit is {MAX_NODES}."
             )
-        return self
+        return super()._completed()
 
     def _sample_beams(self, rng: np.random.Generator, batch: int, vocab_size: int) -> Array:
         """Beams that branch off each other and sometimes end early.

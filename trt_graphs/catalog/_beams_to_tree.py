@@ -10,7 +10,8 @@ from ..graph import Tensor
 from ..speculative import beams_to_tree, flatten_tree
 from ..speculative._mask import words_for
 from ._beams import BeamRecipe, check_roots
-from ._recipe import MAX_VOCAB, Layout, refuse, spec
+from ._recipe import MAX_VOCAB, Layout, spec
+from ._trees import check_position
 
 
 class BeamsToTree(BeamRecipe):
@@ -56,5 +57,4 @@ class BeamsToTree(BeamRecipe):
 
     def _check_values(self, feeds: Mapping[str, Array]) -> None:
         check_roots(feeds["beams"])
-        position, highest = feeds["position"], np.iinfo(np.int32).max - (self.beam_length - 1)
-        refuse("position", position, position > highest, "the tree's positions must fit in int32")
+        check_position(feeds["position"], self.beam_length - 1)

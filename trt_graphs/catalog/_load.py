@@ -9,15 +9,29 @@ from typing import Any, NamedTuple, get_args
 from pydantic import ValidationError
 
 from .._errors import InputError, require_choice, suggest
-from .._files import read_text
+from .._files import explain_os_errors, read_text
+from . import vision
 from ._beam_search import BeamSearch
 from ._beams_to_tree import BeamsToTree
+from ._ngram_draft import NgramDraft
 from ._pack_mask import PackMask
 from ._recipe import MAX_VOLUME, Recipe
+from ._redrafter_step import RedrafterStep
+from ._tree_mask import TreeMask
 from ._validate_drafts import ValidateDrafts
+from ._verify_tree import VerifyTree
 
-_SPECULATIVE: tuple[type[Recipe], ...] = (BeamSearch, BeamsToTree, PackMask, ValidateDrafts)
-GRAPHS: dict[str, type[Recipe]] = {graph.name: graph for graph in _SPECULATIVE}
+_SPECULATIVE: tuple[type[Recipe], ...] = (
+    RedrafterStep,
+    VerifyTree,
+    BeamSearch,
+    NgramDraft,
+    BeamsToTree,
+    TreeMask,
+    PackMask,
+    ValidateDrafts,
+)
+GRAPHS: dict[str, type[Recipe]] = {graph.name: graph for graph in (*_SPECULATIVE, *vision.RECIPES)}
 
 
 class Target(NamedTuple):
@@ -58,10 +72,11 @@ def find_target(target: str | os.PathLike[str]) -> Target:
     if isinstance(target, str) and target in GRAPHS:
         return Target(GRAPHS[target], {}, None)
     path = Path(target)
-    if not path.is_file() and not path.suffix and len(path.parts) <= 1:
-        require_choice("graph", str(target), GRAPHS)
-    if path.is_dir():
-        raise InputError(f"{path} is a folder, but a graph's name or a recipe file is needed.")
+    with explain_os_errors("read", path):
+        if not path.is_file() and not path.suffix and len(path.parts) <= 1:
+            require_choice("graph", str(target), GRAPHS)
+        if path.is_dir():
+            raise InputError(f"{path} is a folder, but a graph's name or a recipe file is needed.")
     try:
         content = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:

@@ -81,9 +81,8 @@ class Recipe(BaseModel, abc.ABC):
         arrays, sizes = conform(self._inputs(), feeds, advice)
         for axis, (low, high) in self.ranges().items():
             if not low <= sizes[axis] <= high:
-                raise InputError(
-                    f"'{axis}' is {sizes[axis]} in these inputs, but must be between {low} and max_{axis}, {high}."
-                )
+                limit = f"max_{axis}, {high}" if f"max_{axis}" in type(self).model_fields else high
+                raise InputError(f"'{axis}' is {sizes[axis]} in these inputs, but must be between {low} and {limit}.")
         self._check_values(arrays)
         return arrays
 
@@ -95,6 +94,12 @@ class Recipe(BaseModel, abc.ABC):
         """The number of elements in each input and output, at the top of the profile."""
         largest = {axis: high for axis, (_, high) in self.ranges().items()}
         return {spec.name: math.prod(spec.shape_at(largest)) for spec in self._inputs() + self._outputs()}
+
+    def _cases(self) -> list[dict[str, int]]:
+        """The sizes that `check` runs: the profile's smallest, a middle and its largest."""
+        ranges = self.ranges()
+        smallest, largest = ({axis: ends[end] for axis, ends in ranges.items()} for end in (0, 1))
+        return [smallest, {axis: (low + high) // 2 for axis, (low, high) in ranges.items()}, largest]
 
     def _params(self) -> dict[str, Any]:
         """The parameters that reproduce this recipe."""
@@ -146,6 +151,10 @@ class Recipe(BaseModel, abc.ABC):
 
 def spec(name: str, dtype: DType | str, *shape: int | str) -> TensorSpec:
     return TensorSpec(name, np.dtype(dtype), shape)
+
+
+def refuse_outside(name: str, values: Array, low: int, high: int, reason: str) -> None:
+    refuse(name, values, (values < low) | (values > high), reason)
 
 
 def refuse(name: str, values: Array, wrong: Array, reason: str) -> None:

@@ -1,21 +1,21 @@
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import Field
 
 from .. import reference
 from .._dtypes import Array
-from .._errors import InputError
 from .._feeds import TensorSpec
 from ..graph import Tensor
 from ..reference._validate import target_log_probs
 from ..speculative import validate_drafts
 from ._beams import BeamRecipe, check_roots
-from ._recipe import MAX_BATCH, MAX_NODES, MAX_VOCAB, MAX_WIDTH, Integer, Layout, refuse, spec
+from ._recipe import MAX_VOCAB, MAX_WIDTH, Integer, refuse, spec
+from ._rows import RowsRecipe
 
 
-class ValidateDrafts(BeamRecipe):
+class ValidateDrafts(BeamRecipe, RowsRecipe):
     """Accept drafts by ReDrafter's own rule, for parity. Its sampling is biased."""
 
     name = "validate_drafts"
@@ -24,32 +24,12 @@ class ValidateDrafts(BeamRecipe):
     vocab_size: Integer = Field(32_000, ge=1, le=MAX_VOCAB, description="The model's vocabulary")
     hidden_size: Integer = Field(4096, ge=1, le=MAX_WIDTH, description="The model's hidden size")
     greedy: bool = Field(True, description="False samples, and the result is not the model's distribution")
-    layout: Layout = "padded"
-    max_rows: Integer | None = Field(
-        None, ge=1, le=MAX_BATCH * MAX_NODES, description="The most packed rows; by default, max_batch full trees"
-    )
-
-    @property
-    def _packed(self) -> bool:
-        return self.layout == "packed"
-
-    def _completed(self) -> Self:
-        if self.max_rows is not None and not self._packed:
-            raise InputError("max_rows applies only with layout=packed.")
-        if self.max_rows is not None and self.max_rows < (full := self.max_batch * self._capacity):
-            raise InputError(f"max_rows is {self.max_rows}, but max_batch full trees take {full} rows.")
-        return super()._completed()
-
-    def ranges(self) -> dict[str, tuple[int, int]]:
-        rows = {"rows": (1, self.max_rows or self.max_batch * self._capacity)}
-        return super().ranges() | (rows if self._packed else {})
 
     def _inputs(self) -> list[TensorSpec]:
-        nodes: list[int | str] = ["rows"] if self._packed else ["batch", self._capacity]
         cells, drafts = (("batch", self.num_beams, n) for n in (self.beam_length, self.beam_length - 1))
         return [
-            spec("logits", self._float, *nodes, self.vocab_size),
-            spec("hidden", self._float, *nodes, self.hidden_size),
+            spec("logits", self._float, *self._node_axes, self.vocab_size),
+            spec("hidden", self._float, *self._node_axes, self.hidden_size),
             spec("beams", "int32", *cells),
             spec("node_index", "int32", *cells),
             spec("draft_log_probs", self._float, *drafts, self.vocab_size),
@@ -67,7 +47,7 @@ class ValidateDrafts(BeamRecipe):
         ]
 
     def _emit(self, **inputs: Tensor) -> Mapping[str, Any]:
-        return validate_drafts(**inputs)._asdict()
+        return validate_drafts(**inputs, first_row=0)._asdict()
 
     def _reference(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         return reference.validate_drafts(**feeds)
@@ -91,8 +71,6 @@ class ValidateDrafts(BeamRecipe):
                     row[beams[b, favourite, depth + 1]] = peak
                     row[rng.integers(vocab)] = peak if rng.random() < 0.3 else 0
         hidden = rng.standard_normal((batch, self._capacity, self.hidden_size), np.float32)
-        live = np.arange(self._capacity) < lengths[:, None]
-        logits[~live] = hidden[~live] = np.nan
 
         # The drafter gives each of its drafts a fair share, and spreads the rest.
         drafts = np.maximum(beams[..., 1:, None], 0)
@@ -108,14 +86,11 @@ class ValidateDrafts(BeamRecipe):
         }
         if not self.greedy:
             feeds["inverse_temperature"] = rng.uniform(0.3, 2, batch).astype(np.float32)
-        _settle_close_calls(feeds)
-        if self._packed:
-            feeds["lengths"] = lengths
-            for name in "logits", "hidden":
-                rows = np.full((sizes["rows"], feeds[name].shape[-1]), np.nan, self._float)
-                rows[: lengths.sum()] = feeds[name][live]
-                feeds[name] = rows
-        return feeds
+        # The ends of the range: 0 passes only what the target allows, and 1 not even a certain draft.
+        feeds["uniforms"][2::8, :, 0], feeds["uniforms"][6::8, :, -1] = 0, 1
+        settle_close_calls(feeds)
+        feeds |= {name: self._lay_out(feeds[name], lengths, sizes) for name in ("logits", "hidden")}
+        return feeds | {"lengths": lengths} if self._packed else feeds
 
     def _check_values(self, feeds: Mapping[str, Array]) -> None:
         beams, nodes, uniforms = feeds["beams"], feeds["node_index"], feeds["uniforms"]
@@ -129,21 +104,22 @@ class ValidateDrafts(BeamRecipe):
             scale = feeds["inverse_temperature"]
             refuse("inverse_temperature", scale, ~np.isfinite(scale) | (scale <= 0), "it must be finite and above 0")
         if self._packed:
-            lengths, rows = feeds["lengths"], len(feeds["logits"])
-            outside = (lengths < 1) | (lengths > self._capacity)
-            refuse("lengths", lengths, outside, f"a tree has between 1 and {self._capacity} nodes")
-            refuse("node_index", nodes, nodes >= lengths[:, None, None], "that is past the request's 'lengths'")
-            if lengths.sum() > rows:
-                raise InputError(f"input 'lengths' sums to {lengths.sum()}, but 'logits' has only {rows} rows.")
+            self._check_lengths(feeds, shortest=1)
+            refuse("node_index", nodes, nodes >= feeds["lengths"][:, None, None], "that is past the request's length")
+        logits, read = feeds["logits"], np.zeros(feeds["logits"].shape[:-1], bool)
+        request, node = np.nonzero(nodes >= 0)[0], nodes[nodes >= 0]
+        read[(feeds["lengths"].cumsum() - feeds["lengths"])[request] + node if self._packed else (request, node)] = True
+        refuse("logits", logits, read[..., None] & ~(logits < np.inf), "a node's logits must be finite or -inf")
 
 
-def _settle_close_calls(feeds: Mapping[str, Array]) -> None:
+def settle_close_calls(feeds: Mapping[str, Array]) -> None:
     """Halve any uniform so near its threshold that rounding would decide the draft's fate."""
     beams, nodes, uniforms = feeds["beams"], feeds["node_index"], feeds["uniforms"]
     for b, i, depth in np.argwhere(nodes[..., 1:] >= 0):
         scale = feeds["inverse_temperature"][b] if "inverse_temperature" in feeds else None
         token = beams[b, i, depth + 1]
-        log_p = target_log_probs(feeds["logits"][b, nodes[b, i, depth]], scale)[token]
+        rows = feeds["logits"][feeds["lengths"][:b].sum() :] if "lengths" in feeds else feeds["logits"][b]
+        log_p = target_log_probs(rows[nodes[b, i, depth]], scale)[token]
         threshold = np.exp(log_p - float(feeds["draft_log_probs"][b, i, depth, token]))
-        if np.isclose(uniforms[b, i, depth], threshold, rtol=1e-3, atol=0):
+        if np.isclose(float(uniforms[b, i, depth]), threshold, rtol=1e-3, atol=0) and threshold > 0:
             uniforms[b, i, depth] /= 2

@@ -1,8 +1,10 @@
 """What each graph must compute: plain NumPy loops that share no logic with the graphs."""
 
+from ._ngram import ngram_draft
 from ._search import beam_search
-from ._tree import beams_to_tree, pack_mask
+from ._tree import beams_to_tree, pack_mask, tree_mask
 from ._validate import validate_drafts
+from ._verify import gumbel_noise, verify_tree
 from ._vision_evs import evs_prune
 from ._vision_positions import hunyuan_positions, mrope_positions
 from ._vision_sparse import merge_embeddings, prune_prompt, sparse_keep
@@ -11,11 +13,15 @@ __all__ = [
     "beam_search",
     "beams_to_tree",
     "evs_prune",
+    "gumbel_noise",
     "hunyuan_positions",
     "merge_embeddings",
     "mrope_positions",
+    "ngram_draft",
     "pack_mask",
     "prune_prompt",
     "sparse_keep",
+    "tree_mask",
     "validate_drafts",
+    "verify_tree",
 ]

@@ -12,7 +12,7 @@ import numpy as np
 
 from .._dtypes import Array, epsilon, first_index
 from ..weights import Drafter
-from ._search import draft_step
+from ._search import Ranking, draft_step
 
 Prefix = tuple[int, ...]
 
@@ -42,14 +42,14 @@ class _Offer(NamedTuple):
 
 @np.errstate(all="ignore")
 def audit_beam_search(
-    hidden: Array, token: Array, drafter: Drafter, k: int, outputs: Mapping[str, Array]
+    hidden: Array, token: Array, drafter: Drafter, k: int, outputs: Mapping[str, Array], ranking: Ranking | None = None
 ) -> Mismatch | None:
-    """The first thing in `outputs` that rounding in the type of `hidden` cannot explain."""
+    """The first thing in `outputs` that rounding in the type of `hidden` cannot explain. Only `beams` is required."""
     # Relative to a row's largest logit. Long float32 sums lose more than their last bits.
     precision = max(3 * epsilon(hidden.dtype), 1e-5)
     drafter = drafter.astype(np.float32)
     for b, context in enumerate(hidden.astype(np.float32)):
-        request = _Request(drafter, context, k, precision)
+        request = _Request(drafter, context, k, precision, ranking or Ranking(), b)
         if mismatch := request.audit(int(token[b]), {name: array[b] for name, array in outputs.items()}):
             return mismatch._replace(at=(b, *mismatch.at))
     return None
@@ -60,6 +60,8 @@ class _Request(NamedTuple):
     context: Array
     k: int
     precision: float
+    ranking: Ranking
+    number: int
 
     def audit(self, root: int, outputs: Mapping[str, Array]) -> Mismatch | None:
         beams = outputs["beams"]
@@ -87,13 +89,28 @@ class _Request(NamedTuple):
                 better = max(kept.keys() - returned, key=lambda prefix: kept[prefix].score)
                 problem = f"{list(returned[i])} was kept in a round that has no room for it and {list(better)}"
                 return Mismatch("beams", (i, depth), problem)
-        return _audit_scores(outputs["scores"], [kept[tuple(beam.tolist())] for beam in beams])
+        final = [kept[tuple(beam.tolist())] for beam in beams]
+        if "scores" not in outputs:
+            return _audit_order(final)
+        return _audit_scores(outputs["scores"], final) or self._audit_ties(beams, outputs["scores"])
+
+    def _audit_ties(self, beams: Array, scores: Array) -> Mismatch | None:
+        """Tokens with equal rows in the head tie in any precision, so rounding does not excuse their order."""
+        rows = self.drafter.head.weight[beams[:, -1]]
+        for i in range(1, len(beams)):
+            tie = scores[i - 1] == scores[i] and (rows[i - 1] == rows[i]).all()
+            if tie and (beams[i - 1, :-1] == beams[i, :-1]).all() and beams[i - 1, -1] > beams[i, -1]:
+                problem = f"token {beams[i, -1]} ties exactly with {beams[i - 1, -1]}, so it must come first"
+                return Mismatch("beams", (i, beams.shape[1] - 1), problem)
+        return None
 
     def _offer(self, prefix: Prefix, scored: _Scored) -> _Offer:
         state, logits = draft_step(self.drafter, self.context, scored.state, prefix[-1])
+        largest = float(abs(logits).max())
+        logits = self.ranking.apply(logits, self.number, len(prefix))
         top = np.sort(logits.astype(np.float64))[-self.k :]
         total = np.logaddexp.reduce(top)
-        error = self.precision * max(1.0, float(abs(logits).max()), float(total - top[0]))
+        error = self.precision * max(1.0, largest, float(total - top[0]))
         return _Offer(state, logits - total, top[0] - total, error)
 
     def _audit_row(self, row: Array, offer: _Offer) -> Mismatch | None:
@@ -156,6 +173,13 @@ def _survivors(
 
 def _is_candidate(offer: _Offer, prefix: Prefix) -> bool:
     return bool(offer.log_probs[prefix[-1]] >= offer.cut)
+
+
+def _audit_order(beams: list[_Scored]) -> Mismatch | None:
+    for i in range(1, len(beams)):
+        if beams[i].score - beams[i].error > beams[i - 1].score + beams[i - 1].error:
+            return Mismatch("beams", (i,), "it is better than the beam before it")
+    return None
 
 
 def _audit_scores(scores: Array, beams: list[_Scored]) -> Mismatch | None:

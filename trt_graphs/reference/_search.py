@@ -6,6 +6,8 @@ import numpy as np
 
 from .._dtypes import Array
 from ..weights import Drafter, Linear
+from ..weights._quantize import Weights, as_quantized
+from ._verify import gumbel_noise
 
 
 class _Beam(NamedTuple):
@@ -13,6 +15,24 @@ class _Beam(NamedTuple):
     score: float
     state: Array  # before its last token
     rows: list[Array]  # the log-probabilities that each draft was chosen from
+
+
+class Ranking(NamedTuple):
+    """What changes a drafter's logits before they are ranked."""
+
+    draft_vocab: Array | None = None
+    temperature: Array | None = None
+    seed: Array | None = None
+    position: Array | None = None
+
+    def apply(self, logits: Array, request: int, depth: int) -> Array:
+        """The logits for the draft at `depth`."""
+        if self.temperature is not None and self.seed is not None and self.position is not None:
+            noise = gumbel_noise(self.seed[request], int(self.position[request]) + depth, len(logits))
+            logits = logits + np.float32(self.temperature[request]) * noise
+        if self.draft_vocab is not None:
+            logits = np.where(np.isin(np.arange(len(logits)), self.draft_vocab), logits, -np.inf)
+        return logits
 
 
 @np.errstate(all="ignore")
@@ -25,16 +45,21 @@ def beam_search(
     beam_length: int,
     draft_top_k: int = 50,
     log_probs: bool = False,
+    draft_vocab: Array | None = None,
+    weights: Weights = "float",
+    temperature: Array | None = None,
+    seed: Array | None = None,
+    position: Array | None = None,
 ) -> dict[str, Array]:
     """Extend every beam by every token, and keep the best `num_beams`, `beam_length` - 1 times."""
-    drafter = drafter.astype(hidden.dtype).astype(np.float32)
+    drafter = as_quantized(drafter.astype(hidden.dtype), weights).astype(np.float32)
     k = min(max(draft_top_k, num_beams), drafter.vocab_size)
-    found = []
-    for context, root in zip(hidden.astype(np.float32), token.tolist(), strict=True):
+    ranking, found = Ranking(draft_vocab, temperature, seed, position), []
+    for b, (context, root) in enumerate(zip(hidden.astype(np.float32), token.tolist(), strict=True)):
         beams = [_Beam([root], 0.0, np.zeros_like(context), [])]
-        for _ in range(beam_length - 1):
+        for depth in range(1, beam_length):
             steps = [draft_step(drafter, context, beam.state, beam.tokens[-1]) for beam in beams]
-            rows = [top_k_log_probs(logits, k) for _, logits in steps]
+            rows = [top_k_log_probs(ranking.apply(logits, b, depth), k) for _, logits in steps]
             totals = np.array([beam.score + row for beam, row in zip(beams, rows, strict=True)])
             best = np.argsort(-totals, axis=None, kind="stable")[:num_beams]
             beams = [

@@ -52,6 +52,22 @@ def beams_to_tree(beams: Array, position: Array, *, packed: bool = False) -> dic
     return tree
 
 
+def tree_mask(parents: Array, lengths: Array, position: Array) -> dict[str, Array]:
+    """Climb from each node to the root."""
+    depths, positions = np.zeros((2, *parents.shape), np.int32)
+    mask = np.zeros((*parents.shape, parents.shape[1]), bool)
+    for b, length in enumerate(lengths):
+        for node in range(length):
+            above = node
+            while above > 0:
+                mask[b, node, above] = True
+                above = parents[b, above]
+                depths[b, node] += 1
+            mask[b, node, 0] = True
+            positions[b, node] = position[b] + depths[b, node]
+    return {"depths": depths, "positions": positions, "mask": mask, "packed_mask": pack_mask(mask, lengths)}
+
+
 def pack_mask(mask: Array, lengths: Array, max_nodes: int | None = None, *, packed: bool = False) -> Array:
     """Set one bit for each column that a row sees."""
     batch, size, _ = mask.shape

@@ -60,6 +60,15 @@ def validate_drafts(
     }
 
 
+def sample_weights(weights: Array, uniforms: Array) -> Array:
+    """Invert each row's distribution function at its uniform."""
+    tokens = np.zeros(len(weights), np.int32)
+    for b, row in enumerate(weights.astype(np.float64)):
+        running = row.cumsum()
+        tokens[b] = np.argmax(running >= float(uniforms[b]) * running[-1])
+    return tokens
+
+
 def target_log_probs(logits: Array, inverse_temperature: float | None) -> Array:
     """One node's log p. Greedy, it is 0 for every largest logit and -50000 for the rest."""
     row = logits.astype(np.float64)

@@ -22,10 +22,11 @@ def pack_rows(padded: Tensor, lengths: Tensor) -> Tensor:
     return take(padded.reshape(batch * capacity, *row), source, fill=padded.dtype.type(0))
 
 
-def packed_rows(slots: Tensor, lengths: Tensor, num_rows: int | Dim) -> Tensor:
+def packed_rows(slots: Tensor, lengths: Tensor, num_rows: int | Dim, first_row: int | Dim = 0) -> Tensor:
     """The packed row of each of a request's `slots` [B, ...], clamped into that request and into `num_rows`."""
     lengths = lengths.reshape(-1, *(1,) * (slots.ndim - 1))
-    return (lengths.cumsum(0, exclusive=True) + maximum(minimum(slots, lengths - 1), 0)).clip(0, num_rows - 1)
+    start = lengths.cumsum(0, exclusive=True) + first_row
+    return (start + maximum(minimum(slots, lengths - 1), 0)).clip(0, num_rows - 1)
 
 
 def unpack_rows(packed: Tensor, lengths: Tensor, capacity: int | Dim) -> Tensor:

@@ -4,9 +4,10 @@ import operator
 
 import numpy as np
 
-from ..graph import Tensor, minimum, take, where
+from ..graph import Dim, Tensor, minimum, take, where
 from ..graph._operands import expect
 from ..graph._origin import graph_error
+from ..graph._shaping import assert_at_most
 
 WORD_BITS = 32
 # TensorRT has no shifts, so bits are summed. The last is -2³¹, and no order of summation overflows.
@@ -33,6 +34,9 @@ def pack_mask(mask: Tensor, lengths: Tensor, max_nodes: int | None = None) -> Te
     max_nodes = operator.index(size) if max_nodes is None else max_nodes
     if isinstance(size, int) and size > max_nodes:
         raise graph_error(f"the mask has {size} nodes, but max_nodes is {max_nodes}.", mask)
+
+    if isinstance(size, Dim):
+        assert_at_most(mask.graph, size, max_nodes, f"pack_mask: the mask has more nodes than max_nodes, {max_nodes}")
 
     words = words_for(max_nodes)
     row = mask.graph.arange(size)[:, None]

@@ -5,22 +5,21 @@ the softmax, the first round runs on one row since all beams start alike, and on
 `num_beams` candidates compete, as no other can be among the best `num_beams` overall.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from .._dtypes import Array, epsilon
+from .._dtypes import DType, epsilon
+from .._errors import require_choice
 from ..graph import (
-    Graph,
     Tensor,
     arange_along,
     batch_take,
     broadcast_to,
-    concatenate,
     log_softmax,
-    matmul,
+    maximum,
     put_along_axis,
-    silu,
     stack,
     take_along_axis,
     top_k,
@@ -29,7 +28,11 @@ from ..graph import (
 )
 from ..graph._operands import expect
 from ..graph._origin import graph_error
-from ..weights import Drafter, Linear
+from ..weights import Drafter
+from ..weights._quantize import Weights
+from ..weights._vocabulary import sorted_vocabulary
+from ._head import Head
+from ._sampling import Sampling
 
 MASKED_LOG_PROB = -50000.0  # upstream's stand-in for minus infinity
 
@@ -44,7 +47,6 @@ class Beams(NamedTuple):
 
 class _Round(NamedTuple):
     logits: Tensor  # [B, rows, V]
-    scores: Tensor  # [B, nb]
     parent: Tensor  # [B, nb]: the row that each surviving beam extends
     token: Tensor  # [B, nb]
 
@@ -58,6 +60,9 @@ def beam_search(
     beam_length: int,
     draft_top_k: int = 50,
     log_probs: bool = False,
+    sampling: Sampling | None = None,
+    draft_vocab: ArrayLike | None = None,
+    weights: Weights = "float",
 ) -> Beams:
     """Draft `num_beams` continuations of `token` [B], given the model's `hidden` state [B, H] before it.
 
@@ -65,23 +70,44 @@ def beam_search(
     `draft_top_k` candidates, clamped to between `num_beams` and the vocabulary's size. A token outside
     the vocabulary reads the nearest embedding. The drafter's arrays are used in place, so leave them
     unchanged while the network lives.
+
+    With the verifier's `sampling`, whose position is that of `token`, each logit gets the noise that the
+    verifier will add to the target's. The drafts then guess the target's draws, not just its likeliest tokens.
+    `draft_vocab` lists the only tokens that may be drafted, and the head keeps only their rows. `weights`
+    stores the matrices as "int8" or "int4"; they are still multiplied in the type of `hidden`.
     """
     expect("hidden", hidden, "float", ["batch", drafter.hidden_size])
     batch, vocab_size = hidden.shape[0], drafter.vocab_size
     expect("token", token, "int32", [batch])
-    if not 1 <= num_beams <= vocab_size:
-        raise graph_error(f"num_beams is {num_beams}, but must be between 1 and vocab_size, {vocab_size}.")
+    vocabulary = None if draft_vocab is None else sorted_vocabulary(draft_vocab, vocab_size)
+    choices = vocab_size if vocabulary is None else len(vocabulary)
+    if not 1 <= num_beams <= choices:
+        raise graph_error(f"num_beams is {num_beams}, but must be between 1 and the vocabulary's size, {choices}.")
     if beam_length < 2:
         raise graph_error(f"beam_length is {beam_length}, but it counts the root and must be at least 2.")
-    k = min(max(draft_top_k, num_beams), vocab_size)
-    head = _Head(hidden.graph, drafter.astype(hidden.dtype))
+    require_choice("kind of weights", weights, get_args(Weights))
+    if sampling is not None:
+        sampling._check(token)
+    graph, k = hidden.graph, min(max(draft_top_k, num_beams), choices)
+    head = Head(hidden, drafter.astype(hidden.dtype), vocabulary, weights)
 
-    state = head.advance(None, token.clip(0, vocab_size - 1)[:, None])  # [B, rows, H]
-    rounds = [_choose(head.logits(hidden, state), hidden.graph.constant([[0.0]]), num_beams, k)]
-    for _ in range(beam_length - 2):
-        last = rounds[-1]
-        state = head.advance(batch_take(state, last.parent), last.token)
-        rounds.append(_choose(head.logits(hidden, state), last.scores, num_beams, k))
+    def ids(columns: Tensor) -> Tensor:
+        return columns if vocabulary is None else graph.constant(vocabulary)[columns]
+
+    rounds: list[_Round] = []
+    state, newest, scores = None, token.clip(0, vocab_size - 1), graph.constant([[0.0]])
+    for depth in range(beam_length - 1):
+        width = num_beams if depth else 1
+        state = head.advance(state, newest.reshape(-1))
+        logits = head.logits(state, width).reshape(batch, width, choices)
+        if sampling is not None:
+            noise = sampling._noise(graph.constant([[depth]]), vocab_size).among(vocabulary)
+            logits = logits.astype(np.float32) + sampling._heat() * noise
+        scores, parent, column = _choose(logits, scores, num_beams, k)
+        newest = ids(column)
+        rounds.append(_Round(logits, parent, newest))
+        if depth < beam_length - 2:
+            state = batch_take(state.reshape(batch, width, -1), parent).reshape(batch * num_beams, -1)
 
     # Follow the final beams back through their parents, so that no round reorders the history.
     drafts, rows = [rounds[-1].token], [rounds[-1].parent]
@@ -89,11 +115,16 @@ def beam_search(
         drafts.insert(0, batch_take(each.token, rows[0]))
         rows.insert(0, batch_take(each.parent, rows[0]))
     beams = stack([broadcast_to(token[:, None], (batch, num_beams)), *drafts], 2)
-    return Beams(beams, rounds[-1].scores, _dense_log_probs(rounds, rows, k) if log_probs else None)
+    if not log_probs:
+        return Beams(beams, scores, None)
+    offers = [(top_k(each.logits, k), row) for each, row in zip(rounds, rows, strict=True)]
+    columns = stack([batch_take(offer.indices, row) for offer, row in offers], 2)
+    offered = stack([batch_take(offer.values, row) for offer, row in offers], 2)
+    return Beams(beams, scores, _dense_log_probs(ids(columns), offered, vocab_size, hidden.dtype))
 
 
-def _choose(logits: Tensor, scores: Tensor, num_beams: int, k: int) -> _Round:
-    """The best `num_beams` extensions of the rows, whose `scores` so far are [B, rows].
+def _choose(logits: Tensor, scores: Tensor, num_beams: int, k: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The score, row and column [B, nb] of the best extensions of the rows, whose `scores` so far are [B, rows].
 
     Winners are chosen by value alone, and only then looked up in the vocabulary. The n-th of a row's
     equal values stands for the n-th lowest token with that logit, whatever TopK does with ties.
@@ -102,64 +133,24 @@ def _choose(logits: Tensor, scores: Tensor, num_beams: int, k: int) -> _Round:
     best = top_values(logits, k)
     totals = scores[..., None] + log_softmax(best.astype(np.float32))[..., :num_beams]
     scores, winner = top_k(totals.reshape(batch, -1), num_beams)
-    parent, rank = winner // num_beams, winner[..., None] % num_beams
+    parent, rank = winner // num_beams, winner % num_beams
 
-    rivals = batch_take(best[..., :num_beams], parent)  # [B, nb, nb]
-    logit = take_along_axis(rivals, rank, 2)
-    has_logit = batch_take(logits, parent) == logit
+    request = arange_along(parent, 0)
+    logit = best[request, parent, rank]
+    has_logit = batch_take(logits, parent) == logit[..., None]
     tied = top_values(where(has_logit, arange_along(logits, 2), vocab_size - 1), num_beams, largest=False)
-    nth = ((rivals == logit) & (arange_along(rivals, 2) < rank)).sum(2, keepdims=True)
-    return _Round(logits, scores, parent, take_along_axis(tied, nth, 2)[..., 0])
+    # Bisect for the first of the equal values. Counting them would take a kernel of its own.
+    first = rank
+    for bit in reversed(range((num_beams - 1).bit_length())):
+        earlier = maximum(first - 2**bit, 0)
+        first = where(best[request, parent, earlier] == logit, earlier, first)
+    return scores, parent, take_along_axis(tied, (rank - first)[..., None], 2)[..., 0]
 
 
-def _dense_log_probs(rounds: list[_Round], rows: list[Tensor], k: int) -> Tensor:
-    """[B, nb, bl - 1, V]: the distribution that each draft came from, given the row it used in each round."""
-    vocab_size, dtype = rounds[0].logits.shape[2], rounds[0].logits.dtype
-    offers = [(top_k(each.logits, k), row) for each, row in zip(rounds, rows, strict=True)]
-    tokens = stack([batch_take(offer.indices, row) for offer, row in offers], 2)
-    values = log_softmax(stack([batch_take(offer.values, row) for offer, row in offers], 2).astype(np.float32))
+def _dense_log_probs(tokens: Tensor, logits: Tensor, vocab_size: int, dtype: DType) -> Tensor:
+    """[B, nb, bl - 1, V]: the distribution that each draft came from, given its candidates and their logits."""
+    values = log_softmax(logits.astype(np.float32))
     # Round the mask away from zero, so that it is at most -50000 in every type.
     spacing = 2.0 ** np.floor(np.log2(-MASKED_LOG_PROB)) * epsilon(dtype)
     masked = values.graph.full((*values.shape[:3], vocab_size), MASKED_LOG_PROB // spacing * spacing, dtype)
     return put_along_axis(masked, tokens, values.astype(dtype), 3)
-
-
-class _Head:
-    """A drafter as layers. Each weight becomes one constant, which every round shares."""
-
-    def __init__(self, graph: Graph, drafter: Drafter) -> None:
-        self._graph = graph
-        self._drafter = drafter
-        self._constants: dict[int, Tensor] = {}
-
-    def advance(self, state: Tensor | None, token: Tensor) -> Tensor:
-        """The state after `token`. None stands for the zero state."""
-        drafter = self._drafter
-        embedded = self._constant(drafter.embedding)[token]
-        if drafter.rnn_w is None or drafter.rnn_u is None:
-            return embedded if state is None else state + embedded
-        total = self._linear(drafter.rnn_w, embedded)
-        if state is not None:
-            total = total + self._linear(drafter.rnn_u, state)
-        elif drafter.rnn_u.bias is not None:
-            total = total + self._constant(drafter.rnn_u.bias)
-        return silu(total)
-
-    def logits(self, hidden: Tensor, state: Tensor) -> Tensor:
-        x = concatenate([broadcast_to(hidden[:, None], state.shape), state], -1)
-        if self._drafter.input_proj is not None:
-            x = self._linear(self._drafter.input_proj, x)
-        for block in self._drafter.blocks:
-            x = x + silu(self._linear(block, x))
-        return self._linear(self._drafter.head, x)
-
-    def _linear(self, layer: Linear, x: Tensor) -> Tensor:
-        rows = matmul(x.reshape(-1, x.shape[-1]), self._constant(layer.weight), transpose_right=True)
-        if layer.bias is not None:
-            rows = rows + self._constant(layer.bias)
-        return rows.reshape(*x.shape[:-1], -1)
-
-    def _constant(self, array: Array) -> Tensor:
-        if id(array) not in self._constants:
-            self._constants[id(array)] = self._graph.constant(array, copy=False)
-        return self._constants[id(array)]

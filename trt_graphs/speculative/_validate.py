@@ -9,7 +9,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..graph import Tensor, arange_along, broadcast_to, exp, first_true, log, maximum, minimum, take, where
+from ..graph import (
+    Dim,
+    Tensor,
+    arange_along,
+    broadcast_to,
+    concatenate,
+    exp,
+    first_true,
+    log,
+    maximum,
+    minimum,
+    take,
+    where,
+)
 from ..graph._operands import expect
 from ._layout import pack_rows, packed_rows
 from ._search import MASKED_LOG_PROB
@@ -44,13 +57,14 @@ def validate_drafts(
     *,
     inverse_temperature: Tensor | None = None,
     lengths: Tensor | None = None,
+    first_row: int | Dim = 0,
 ) -> Validation:
     """Accept drafts by ReDrafter's rule: greedy, or sampling if `inverse_temperature` [B] is given.
 
-    `logits` is [B, T, V] and `hidden` [B, T, H]. With `lengths` [B] they are packed: [N, V] and [N, H].
-    `beams` and `node_index` are [B, nb, bl], `draft_log_probs` is [B, nb, bl - 1, V], and `uniforms`
-    is float32 [B, nb, bl - 1]. A draft x passes if its uniform is below p(x) / q(x), for the target's
-    p and the drafter's q. A negative token or node ends its beam.
+    `logits` is [B, T, V] and `hidden` [B, T, H]. With `lengths` [B] they are packed: [N, V] and [N, H],
+    from `first_row` on. `beams` and `node_index` are [B, nb, bl], `draft_log_probs` is [B, nb, bl - 1, V],
+    and `uniforms` is float32 [B, nb, bl - 1]. A draft x passes if its uniform is below p(x) / q(x), for
+    the target's p and the drafter's q. A negative token or node ends its beam.
 
     Sampling by this rule does not reproduce the target's distribution.
     """
@@ -74,10 +88,11 @@ def validate_drafts(
         slot = node_index.clip(0, logits.shape[1] - 1)
     else:
         capacity = node_capacity(operator.index(num_beams), operator.index(beam_length))
-        slot = packed_rows(node_index, lengths.clip(0, capacity), logits.shape[0])
+        slot = packed_rows(node_index, lengths.clip(0, capacity), logits.shape[0], first_row)
         if scale is not None:
             per_row = pack_rows(broadcast_to(scale, (batch, capacity)), lengths)
-            scale = take(per_row, beams.graph.arange(logits.shape[0]), fill=0)
+            never_empty = concatenate([per_row, beams.graph.constant([0.0])])
+            scale = take(never_empty, beams.graph.arange(logits.shape[0]) - first_row, fill=0)
 
     def address(slots: Tensor) -> _Address:
         return (arange_along(slots, 0), slots) if lengths is None else (slots,)

@@ -19,7 +19,7 @@ _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(?<!\.safetensors)(?<!\.bin)(?<!\
 
 def is_hub_name(source: str, folder: Path = Path()) -> bool:
     """Whether `source` has the form of a hub name, and names nothing in `folder`."""
-    return bool(_HUB_NAME.fullmatch(source)) and not (folder / source).exists()
+    return bool(_HUB_NAME.fullmatch(source)) and not os.path.exists(folder / source)  # noqa: PTH110 (it never raises)
 
 
 def load_embedding(source: str | os.PathLike[str], dtype: DTypeLike | None = None) -> Array:
@@ -28,7 +28,11 @@ def load_embedding(source: str | os.PathLike[str], dtype: DTypeLike | None = Non
     Of a sharded model, only the shard with the table is read or downloaded.
     """
     remote = isinstance(source, str) and is_hub_name(source)
-    store = TensorStore.on_hub(str(source)) if remote else TensorStore.on_disk(Path(source))
+    return read_table(TensorStore.on_hub(str(source)) if remote else TensorStore.on_disk(Path(source)), dtype)
+
+
+def read_table(store: TensorStore, dtype: DTypeLike | None) -> Array:
+    source = store.source
     names = list(store.files) if len(store.files) == 1 else list(filter(_TABLE.fullmatch, store.files))
     if len(names) != 1:
         found = f"several embedding tables ({', '.join(names)})" if names else "no embedding table that is known"

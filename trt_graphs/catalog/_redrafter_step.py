@@ -1,0 +1,88 @@
+from collections.abc import Mapping
+from typing import Any, Literal, Self, TypeVar
+
+import numpy as np
+from pydantic import Field
+
+from .._dtypes import Array, first_index
+from .._errors import InputError
+from .._feeds import TensorSpec
+from ..graph import Tensor
+from ..reference._audit import Mismatch
+from ._drafting import DraftingRecipe
+from ._lossless_rule import LosslessRule
+from ._recipe import Recipe, Verdict
+from ._upstream_rule import UpstreamRule
+from ._verify_tree import VerifyingRecipe
+
+_Part = TypeVar("_Part", bound=Recipe)
+_ONLY_WITH = {"lossless": ("sampling", "max_top_k", "max_stop_tokens", "draft_noise"), "redrafter": ("greedy",)}
+
+
+class RedrafterStep(DraftingRecipe, VerifyingRecipe):
+    """The whole step in one engine: verify a tree, then draft and pack the next."""
+
+    name = "redrafter_step"
+
+    rule: Literal["lossless", "redrafter"] = Field(
+        "lossless", description="Exact, or TensorRT-LLM's biased step under its tensor names"
+    )
+    draft_noise: bool = Field(True, description="With sampling, rank the drafts under the verifier's noise")
+    greedy: bool = Field(True, description="With rule=redrafter: false samples")
+
+    def _completed(self) -> Self:
+        for rule, names in _ONLY_WITH.items():
+            for name in names:
+                if rule != self.rule and getattr(self, name) != type(self).model_fields[name].default:
+                    switch = "sampling=true" if self.rule == "lossless" else "greedy=false"
+                    raise InputError(f"{name} applies only with rule={rule}. With rule={self.rule}, {switch} samples.")
+        return super()._completed()
+
+    @property
+    def _packed(self) -> bool:
+        return super()._packed or self.rule == "redrafter"
+
+    @property
+    def _rule(self) -> LosslessRule | UpstreamRule:
+        return LosslessRule(self) if self.rule == "lossless" else UpstreamRule(self)
+
+    def _part(self, graph: type[_Part], **params: Any) -> _Part:
+        """One of the step's graphs, with the parameters that the two share."""
+        shared = self.model_dump(include=set(graph.model_fields))
+        return graph.model_validate(shared | {"layout": "packed" if self._packed else "padded"} | params)
+
+    def ranges(self) -> dict[str, tuple[int, int]]:
+        return super().ranges() | ({"generating": (0, self.max_batch)} if self.rule == "redrafter" else {})
+
+    def _cases(self) -> list[dict[str, int]]:
+        cases = super()._cases()
+        if self.rule == "redrafter":  # a mixed batch
+            cases[1]["generating"] = (cases[1]["batch"] + 1) // 2
+        return cases
+
+    def _inputs(self) -> list[TensorSpec]:
+        return self._rule.inputs()
+
+    def _outputs(self) -> list[TensorSpec]:
+        return self._rule.outputs()
+
+    def _emit(self, **inputs: Tensor) -> Mapping[str, Any]:
+        return self._rule.emit(inputs)
+
+    def _reference(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        return self._rule.reference(feeds)
+
+    def _sample(self, rng: np.random.Generator, sizes: Mapping[str, int]) -> dict[str, Array]:
+        return self._rule.sample(rng, sizes)
+
+    def _check_values(self, feeds: Mapping[str, Array]) -> None:
+        self._rule.check_values(feeds)
+
+    def _review(self, feeds: Mapping[str, Array], outputs: Mapping[str, Array], found: Mismatch) -> Verdict:
+        """Given the runner's own beams, every other output must be the reference's. The beams are then audited."""
+        expected, mismatch = self._rule.review(feeds, outputs)
+        for name, wanted in expected.items():
+            if (wrong := outputs[name] != wanted).any():
+                at = first_index(wrong)
+                return Verdict(Mismatch(name, at, f"it is {outputs[name][at]}, but {wanted[at]} is expected"))
+        return Verdict(mismatch, near_ties=mismatch is None and found.tensor != "next_draft_probs")

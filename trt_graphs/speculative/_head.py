@@ -1,0 +1,98 @@
+"""A drafter as layers, arranged so that a round reads as few weights as it can.
+
+Rows are [B·n, ·] throughout, since TensorRT fuses a bias, an activation and a residual into a matrix product
+only when no reshape lies between them.
+"""
+
+import numpy as np
+
+from .._dtypes import Array, convert
+from ..graph import Graph, Tensor, broadcast_to, concatenate, matmul, silu
+from ..graph._quantized import dequantized
+from ..weights import Drafter
+from ..weights._quantize import Quantized, Weights, quantize
+
+_ROWS_AT_ONCE = 4096
+_ALIGNMENT = 32  # with any other number of rows, TensorRT dequantises a matrix into memory in order to pad it
+
+
+class Head:
+    """The drafter for one `hidden` state [B, H]. Each weight becomes one constant, which every round shares."""
+
+    def __init__(self, hidden: Tensor, drafter: Drafter, vocabulary: Array | None, weights: Weights) -> None:
+        graph, rows = hidden.graph, slice(None) if vocabulary is None else vocabulary
+
+        def stored(weight: Array) -> Array | Quantized:
+            return weight if weights == "float" else quantize(weight, weights, drafter)
+
+        self._table = graph.constant(_input_table(drafter), copy=False)
+        self._recurrence = drafter.rnn_u and _Linear(graph, stored(drafter.rnn_u.weight))
+        weight, bias = drafter.head
+        self._head = _Linear(graph, stored(weight[rows]), None if bias is None else bias[rows])
+        self._projects = drafter.input_proj is not None
+        layers = [layer for layer in (drafter.input_proj, *drafter.blocks) if layer is not None]
+        self._blocks = [_Linear(graph, stored(layer.weight), layer.bias) for layer in layers[1:]]
+
+        # The first layer reads [hidden, state], so its left half gives the same in every round.
+        self._first, self._contexts = None, {1: [hidden]}
+        if layers:
+            whole = stored(layers[0].weight)
+            left, right = whole.halves() if isinstance(whole, Quantized) else np.hsplit(whole, 2)
+            self._first = _Linear(graph, right)
+            self._contexts[1].append(_Linear(graph, left, layers[0].bias)(hidden))
+
+    def advance(self, state: Tensor | None, token: Tensor) -> Tensor:
+        """The state [B·n, H] after `token` [B·n]. None stands for the zero state."""
+        total = self._table[token]
+        if self._recurrence is None:
+            return total if state is None else state + total
+        return silu(total if state is None else self._recurrence(state) + total)
+
+    def logits(self, state: Tensor, rows: int) -> Tensor:
+        """[B·rows, V], or a column for each token of the restricted vocabulary."""
+        if rows not in self._contexts:
+            self._contexts[rows] = [_repeat(x, rows) for x in self._contexts[1]]
+        context = self._contexts[rows]
+        x = concatenate([context[0], state], 1)
+        if self._first is not None:
+            first = self._first(state) + context[1]
+            x = first if self._projects else x + silu(first)
+        for block in self._blocks:
+            x = x + silu(block(x))
+        return self._head(x)
+
+
+class _Linear:
+    def __init__(self, graph: Graph, weight: Array | Quantized, bias: Array | None = None) -> None:
+        self._weight: Tensor | Quantized
+        if isinstance(weight, Quantized):
+            self._width = len(weight.values)
+            padded = (np.pad(x, ((0, -self._width % _ALIGNMENT), (0, 0)), "edge") for x in weight)
+            self._weight = Quantized(*map(np.ascontiguousarray, padded))
+        else:
+            self._width, self._weight = len(weight), graph.constant(weight, copy=False)
+        self._bias = None if bias is None else graph.constant(bias, copy=False)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        weight = self._weight if isinstance(self._weight, Tensor) else dequantized(x.graph, *self._weight)
+        product = matmul(x, weight, transpose_right=True)[:, : self._width]
+        return product if self._bias is None else product + self._bias
+
+
+def _repeat(x: Tensor, times: int) -> Tensor:
+    batch, width = x.shape
+    return broadcast_to(x[:, None], (batch, times, width)).reshape(-1, width)
+
+
+def _input_table(drafter: Drafter) -> Array:
+    """[V, H]: what each token adds to the state. For an RNN, `rnn_w` and the biases are applied here, once."""
+    if drafter.rnn_w is None or drafter.rnn_u is None:
+        return drafter.embedding
+    weight = drafter.rnn_w.weight.astype(np.float32).T
+    bias = sum(each.bias.astype(np.float32) for each in (drafter.rnn_w, drafter.rnn_u) if each.bias is not None)
+    table = np.empty_like(drafter.embedding)
+    for start in range(0, len(table), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        product = drafter.embedding[rows].astype(np.float32) @ weight + bias
+        table[rows] = convert(product, table.dtype, "the product of rnn_w and the embedding")
+    return table
