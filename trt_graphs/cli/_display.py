@@ -38,7 +38,9 @@ def bytes_text(size: int | None) -> str:
     return "unknown" if size is None else f"{size} B"
 
 
-def with_progress(title: str, work: Callable[[OnProgress], _Result]) -> _Result:
+def with_progress(
+    title: str, work: Callable[[OnProgress], _Result], first_phase: str = "Defining the network"
+) -> _Result:
     """Run `work`, showing its progress on standard error: a bar on a terminal, and now and then a line elsewhere.
 
     The builder can go minutes without a step at which to cancel. So it runs in a thread, and Ctrl-C
@@ -50,7 +52,7 @@ def with_progress(title: str, work: Callable[[OnProgress], _Result]) -> _Result:
     console = Console(stderr=True)
     columns = (SpinnerColumn(), BarColumn(20), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
     bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    task = bar.add_task(f"{title}: Defining the network", total=None)
+    task = bar.add_task(f"{title}: {first_phase}", total=None)
     result: Future[_Result] = Future()
 
     def on_progress(phase: str, done: int, total: int) -> None:
@@ -69,7 +71,10 @@ def with_progress(title: str, work: Callable[[OnProgress], _Result]) -> _Result:
             while worker.is_alive():
                 worker.join(_SECONDS_BETWEEN_LINES)
                 if worker.is_alive() and not console.is_terminal:
-                    print(f"{bar.tasks[0].description} ({time.monotonic() - start:.0f} s)", file=sys.stderr)
+                    now = bar.tasks[0]
+                    print(
+                        f"{now.description} ({now.percentage:.0f}%, {time.monotonic() - start:.0f} s)", file=sys.stderr
+                    )
     except KeyboardInterrupt:
         sys.stdout.flush()
         print("Interrupted.", file=sys.stderr, flush=True)

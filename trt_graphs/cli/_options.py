@@ -1,10 +1,13 @@
 """Arguments that several commands share."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from .._errors import InputError
+
+if TYPE_CHECKING:
+    from ..decoding import TargetModel
 
 TargetArgument = Annotated[str, typer.Argument(metavar="TARGET", help="A graph's name, or a recipe file.")]
 SetOption = Annotated[
@@ -13,6 +16,15 @@ SetOption = Annotated[
 BackendOption = Annotated[
     str, typer.Option(metavar="auto|tensorrt|rtx", help="'auto' takes tensorrt where it works, and otherwise rtx.")
 ]
+ModelOption = Annotated[str, typer.Option(metavar="NAME", help="A causal language model: a hub name or a folder.")]
+
+
+def load_model(name: str) -> "TargetModel":
+    from ..decoding import TargetModel
+    from ..decoding._model import silence_transformers
+
+    silence_transformers()
+    return TargetModel.load(name)
 
 
 def parse_settings(settings: list[str] | None) -> dict[str, str]:

@@ -1,0 +1,15 @@
+"""Speculative decoding around a Hugging Face model, and training a drafter for it. It needs the `models` extra."""
+
+from .._errors import InputError
+
+try:
+    import torch  # noqa: F401
+    import transformers  # noqa: F401
+except ImportError as error:
+    raise InputError(f"{error.name} is not installed. Add the 'models' extra: pip install '.[models]'.") from None
+
+from ._loop import Decoder, Generation, StepRecord
+from ._model import TargetModel
+from ._train import Training, train_drafter
+
+__all__ = ["Decoder", "Generation", "StepRecord", "TargetModel", "Training", "train_drafter"]

@@ -1,0 +1,173 @@
+"""The decoding loop: the model reads a tree, one step verifies it and drafts the next, and the cache keeps the path."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._dtypes import Array, convert
+from .._errors import EvaluationError, InputError
+from ..catalog._noise import check_sampling
+from ..catalog._recipe import refuse
+from ..speculative import Status
+from . import _steps
+from ._model import TargetModel
+
+_CARRIED = ("tokens", "parents", "lengths", "positions", "mask", "position", "budget")
+
+
+class StepRecord(NamedTuple):
+    """One step of one request."""
+
+    request: int
+    tokens: list[int]  # the tree that the model read
+    parents: list[int]
+    path: list[int]  # its accepted nodes
+    new_tokens: list[int]
+    status: Status
+
+
+@dataclass(frozen=True)
+class Generation:
+    token_ids: list[list[int]]  # the new tokens of each request, a stop token included
+    tokens_per_step: float  # for each request and pass of the model, after the pass that read the prompts
+    seconds: dict[str, float]  # in each stage
+
+
+class Decoder:
+    """Speculative decoding of `model`, for up to `max_batch` prompts at a time. Close it to free its engines.
+
+    `drafter` is "none", "ngram" or a folder with a ReDrafter head. It changes the speed, never the text.
+    `sampling` and `max_top_k` build in what a temperature, and then top-k and top-p, need. `stop_tokens` default
+    to the model's. `params` are the drafter's own, such as `num_beams` and `beam_length`.
+    """
+
+    def __init__(
+        self,
+        model: TargetModel,
+        drafter: str | os.PathLike[str] = "ngram",
+        *,
+        max_batch: int = 8,
+        sampling: bool = False,
+        max_top_k: int = 0,
+        stop_tokens: Sequence[int] | None = None,
+        **params: Any,
+    ) -> None:
+        self._model, self._max_batch, self._sampling, self._max_top_k = model, max_batch, sampling, max_top_k
+        self._stop_tokens = np.array([*(model.stop_tokens if stop_tokens is None else stop_tokens), -1])
+        known = f"the vocabulary has {model.vocab_size} ids"
+        refuse("stop_tokens", self._stop_tokens, self._stop_tokens >= model.vocab_size, known)
+        self._stages = _steps.Stages()
+        verifier = {"max_batch": max_batch, "sampling": sampling, "max_top_k": max_top_k, "layout": "packed"}
+        verifier |= {"max_stop_tokens": len(self._stop_tokens)}
+        self._step, self._nodes = _steps.load_step(self._stages, model, drafter, verifier, params)
+
+    @property
+    def on_gpu(self) -> bool:
+        """Whether the graphs are executed as engines, not evaluated on the CPU."""
+        return self._stages.on_gpu
+
+    def steps(
+        self,
+        prompts: Sequence[Sequence[int]],
+        *,
+        max_new_tokens: int = 64,
+        temperature: ArrayLike = 0.0,
+        seed: ArrayLike = 0,
+        top_k: ArrayLike = 0,
+        top_p: ArrayLike = 1.0,
+    ) -> Iterator[StepRecord]:
+        """Decode prompts of token ids, yielding each request's steps as they happen.
+
+        The sampling options are one value, or one for each prompt. Output also ends where the model's context does.
+        """
+        model, stages, texts = self._model, self._stages, [list(prompt) for prompt in prompts]
+        settings = self._settings(texts, max_new_tokens, temperature=temperature, seed=seed, top_k=top_k, top_p=top_p)
+
+        # The first root is the prompt's last token. It is in the cache already, so the first path adds nothing.
+        with stages.timing("model"):
+            rows = model.read_prompts(texts)
+        position = np.array([len(text) - 1 for text in texts])
+        tree = _steps.bare_roots([text[-1] for text in texts], position, self._nodes)
+        tree |= {"position": position, "budget": np.minimum(max_new_tokens, model.context_length - position - 1)}
+        from_prompts = True
+
+        while True:
+            outputs = self._step(tree | settings | {name: _array(x) for name, x in rows._asdict().items()}, texts)
+            for b in np.flatnonzero(outputs["num_new"]).tolist():
+                record = _record(b, tree, outputs)
+                texts[b] += record.new_tokens
+                yield record
+            if not from_prompts:
+                with stages.timing("cache"):
+                    model.keep(outputs["path"])
+            tree, from_prompts = {name: outputs[f"next_{name}"] for name in _CARRIED}, False
+            if not tree["budget"].any():
+                return
+            with stages.timing("model"):
+                rows = model.read_trees(tree["tokens"], tree["positions"], tree["mask"], tree["lengths"])
+
+    def generate(
+        self, prompts: Sequence[Sequence[int]], *, on_step: Callable[[StepRecord], None] | None = None, **options: Any
+    ) -> Generation:
+        """Run `steps` to the end, with its `options`."""
+        token_ids: list[list[int]] = [[] for _ in prompts]
+        gains = []
+        self._stages.seconds.clear()
+        for record in self.steps(prompts, **options):
+            if token_ids[record.request]:
+                gains.append(len(record.new_tokens))
+            token_ids[record.request] += record.new_tokens
+            if on_step is not None:
+                on_step(record)
+        return Generation(token_ids, float(np.mean(gains or [1])), dict(self._stages.seconds))
+
+    def close(self) -> None:
+        self._stages.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _settings(self, prompts: list[list[int]], max_new_tokens: int, **options: ArrayLike) -> dict[str, Array]:
+        """The inputs that stay the same in every step, provided that the request makes sense."""
+        if not 1 <= len(prompts) <= self._max_batch:
+            raise InputError(f"there are {len(prompts)} prompts, but this decoder takes 1 to {self._max_batch}.")
+        if max_new_tokens < 1:
+            raise InputError(f"max_new_tokens is {max_new_tokens}, but must be at least 1.")
+        for number, prompt in enumerate(prompts, 1):
+            self._model.check_prompt(prompt, f"prompt {number}")
+        settings = {"stop_tokens": np.tile(self._stop_tokens, (len(prompts), 1))}
+        for name, value in options.items():
+            if np.shape(value) not in ((), (len(prompts),)):
+                raise InputError(f"{name} must be one value, or one for each of the {len(prompts)} prompts.")
+            values = np.broadcast_to(value, len(prompts))
+            whole = name in ("seed", "top_k")
+            settings[name] = convert(values, np.dtype(np.int32), name) if whole else values.astype(np.float32)
+        check_sampling(settings)
+        if settings["temperature"].any() and not self._sampling:
+            raise InputError("a temperature needs a Decoder with sampling=True.")
+        if settings["top_k"].max() > self._max_top_k or ((settings["top_p"] < 1).any() and not self._max_top_k):
+            raise InputError(f"this top_k or top_p needs a Decoder with a max_top_k above {self._max_top_k}.")
+        return settings
+
+
+def _array(tensor: Any) -> Array:
+    return np.asarray(tensor.float().cpu().numpy())
+
+
+def _record(b: int, tree: dict[str, Array], outputs: dict[str, Array]) -> StepRecord:
+    nodes, count, status = tree["lengths"][b], outputs["num_new"][b], Status(int(outputs["status"][b]))
+    if Status.BAD_LOGITS in status:
+        raise EvaluationError(f"the model's logits for prompt {b + 1} hold NaN, or no finite value.")
+    tokens, parents = (tree[name][b, :nodes].tolist() for name in ("tokens", "parents"))
+    return StepRecord(
+        b, tokens, parents, outputs["path"][b, :count].tolist(), outputs["new_tokens"][b, :count].tolist(), status
+    )
