@@ -1,44 +1,18 @@
 """Finding TensorRT and the GPU. Nothing imports TensorRT until a network is needed."""
 
-import ctypes
 import functools
 import importlib
 import importlib.util
 import re
-import sys
-from dataclasses import dataclass
 from typing import Any
 
+from ._driver import find_cuda_runtime
+from ._driver import find_gpu as find_gpu
 from ._errors import InputError, require_choice
 from ._log import shared_logger
 
 MODULES = {"tensorrt": "tensorrt", "rtx": "tensorrt_rtx"}
 _OLDEST_TENSORRT = (10, 8)  # the first with a cumulative layer
-_COMPUTE_CAPABILITY_ATTRIBUTES = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR
-
-
-@dataclass(frozen=True)
-class Gpu:
-    name: str
-    sm: int
-
-
-@functools.cache
-def find_gpu() -> Gpu | None:
-    """The first visible CUDA device, as the driver describes it."""
-    try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return None
-    device = ctypes.c_int()
-    if driver.cuInit(0) or driver.cuDeviceGet(ctypes.byref(device), 0):
-        return None
-    name = ctypes.create_string_buffer(256)
-    driver.cuDeviceGetName(name, len(name), device)
-    major, minor = ctypes.c_int(), ctypes.c_int()
-    for value, attribute in zip((major, minor), _COMPUTE_CAPABILITY_ATTRIBUTES, strict=True):
-        driver.cuDeviceGetAttribute(ctypes.byref(value), attribute, device)
-    return Gpu(name.value.decode(), 10 * major.value + minor.value)
 
 
 @functools.cache
@@ -90,4 +64,6 @@ def why_no_gpu(trt: Any) -> str | None:
         return "no GPU was found"
     if backend_name(trt) == "rtx" and not hasattr(trt.ComputeCapability, f"SM{gpu.sm}"):
         return f"TensorRT-RTX does not target the {gpu.name} (SM {gpu.sm}); install the 'tensorrt' extra"
+    if find_cuda_runtime() is None:
+        return "CUDA's runtime library, libcudart, was not found; install the package 'nvidia-cuda-runtime-cu12'"
     return None

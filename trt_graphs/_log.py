@@ -6,6 +6,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from ._driver import find_gpu
+
 
 class Message(NamedTuple):
     severity: str
@@ -13,8 +15,10 @@ class Message(NamedTuple):
 
     @property
     def is_error(self) -> bool:
-        # Without a driver, every error is followed by a CUDA error that is not its cause.
-        return self.severity in ("INTERNAL_ERROR", "ERROR") and "cudaError 35" not in self.text
+        if self.severity not in ("INTERNAL_ERROR", "ERROR"):
+            return False
+        # Without a GPU, this line follows every error and is not its cause. With one, the driver is too old.
+        return "cudaError 35" not in self.text or find_gpu() is not None
 
 
 class Log:

@@ -1,7 +1,8 @@
 """Checking a recipe: build it, then compare every runner that this machine has with the reference."""
 
 import contextlib
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,22 +14,25 @@ from .._errors import BuildError, EvaluationError, InputError
 from ..catalog import Recipe
 from ..catalog._recipe import Verdict
 from ..cpu import Evaluator
-from ..engine._build import build
+from ..engine import Engine, build
 from ..engine._gpu import on_gpu
 from ..engine._manifest import Cost
-from ..engine._polygraphy import quiet
+from ..engine._polygraphy import quiet, trt_loaders
 from ..engine._progress import OnProgress
+from ..graph import Graph
 from ..graph._plugin import libraries_of
 from ..reference._audit import Mismatch
+from ..runtime._saved import prepare_backend, require_same_tensors, why_not_executable
 from ._compare import structure_mismatch, value_mismatch
+from ._onnx_runtime import in_onnx_runtime, why_no_onnx_runtime
 
-REFERENCE, CPU, REVERSED, GPU = "reference", "cpu", "cpu, ties reversed", "gpu"
+REFERENCE, CPU, REVERSED, ONNX, GPU = "reference", "cpu", "cpu, ties reversed", "onnxruntime", "gpu"
 _MAX_ELEMENTS = 2**29
 
 
 class Failure(NamedTuple):
-    runner: str | None  # None if the build failed
     problem: str
+    recipe: Recipe
     feeds: Mapping[str, Array] | None = None
 
 
@@ -36,10 +40,17 @@ class Failure(NamedTuple):
 class Outcome:
     cost: Cost | None = None  # None if the build failed
     why_no_gpu: str | None = None
+    why_no_onnx: str | None = None
     has_plugin: bool = False  # then only a GPU can run the network
-    agreed: dict[str, int] = field(default_factory=dict)  # for each runner that ran, the cases that it passed
+    has_twin: bool = False  # the graph was evaluated in float32 as well
+    agreed: set[str] = field(default_factory=set)  # the runners that passed a case
     near_ties: set[str] = field(default_factory=set)
-    failure: Failure | None = None
+    failures: dict[str | None, Failure] = field(default_factory=dict)  # by runner, and None for the build
+
+    @property
+    def stopped(self) -> bool:
+        """Whether the network itself is wrong. If only ONNX Runtime or the GPU fails, the other runners go on."""
+        return bool(self.failures.keys() - {ONNX, GPU})
 
 
 def require_checkable(recipe: Recipe) -> None:
@@ -52,44 +63,93 @@ def require_checkable(recipe: Recipe) -> None:
         )
 
 
-def check(recipe: Recipe, backend: str = "auto", seed: int = 0, on_progress: OnProgress | None = None) -> Outcome:
-    """Compare runners at the profile's smallest, a middle and the largest size, up to the first failure."""
+def check(
+    recipe: Recipe,
+    saved: Engine | None = None,
+    backend: str = "auto",
+    seed: int = 0,
+    on_progress: OnProgress | None = None,
+) -> Outcome:
+    """Compare runners at each of the recipe's cases. The GPU executes `saved`, or else an engine that is built now."""
     graph = recipe.define(backend)
-    outcome = Outcome(why_no_gpu=why_no_gpu(graph._trt), has_plugin=bool(libraries_of(graph.network)))
-    try:
-        engine = build(graph, recipe.ranges(), name=recipe.name, on_progress=on_progress)
-    except BuildError as error:
-        outcome.failure = Failure(None, str(error))
-        return outcome
-    outcome.cost = engine.manifest.cost
-
+    outcome = Outcome(has_plugin=bool(libraries_of(graph.network)))
+    rng, cases = np.random.default_rng(seed), recipe._cases()
     with contextlib.ExitStack() as stack:
-        functions: dict[str, Any] = {}
-        if not outcome.has_plugin:
-            functions |= {CPU: Evaluator(graph.network), REVERSED: Evaluator(graph.network, reverse_ties=True)}
-        if outcome.why_no_gpu is None:
-            functions[GPU] = stack.enter_context(on_gpu(graph._trt, engine))
-        del engine  # a plan is as large as its weights
-        rng = np.random.default_rng(seed)
-        cases = _cases(recipe.ranges())
+        try:
+            functions = _runners(recipe, graph, saved, outcome, stack, on_progress)
+        except BuildError as error:
+            outcome.failures[None] = Failure(str(error), recipe)
+            return outcome
         for done, sizes in enumerate(cases):
-            label = ", ".join(f"{axis} {length}" for axis, length in sizes.items())
             if on_progress is not None:
-                on_progress(f"Comparing at {label}", done, len(cases))
-            if failure := _compare(recipe, functions, recipe._sample(rng, sizes), outcome):
-                outcome.failure = failure._replace(problem=f"at {label}: {failure.problem}")
-                break
+                on_progress(f"Comparing at {_label(sizes)}", done, len(cases))
+            working = {name: function for name, function in functions.items() if name not in outcome.failures}
+            _compare(recipe, working, recipe._sample(rng, sizes), f"at {_label(sizes)}", outcome)
+            if outcome.stopped:
+                return outcome
+
+    # The room that half precision needs for rounding can hide a small fault, such as a missing bias.
+    if not outcome.has_plugin and (twin := _float32_twin(recipe)):
+        del functions, working, graph  # each holds the weights
+        outcome.has_twin, sizes = True, cases[len(cases) // 2]
+        evaluator = Evaluator(twin.define(backend).network)
+        _compare(twin, {CPU: evaluator}, twin._sample(rng, sizes), f"in float32, at {_label(sizes)}", outcome)
     return outcome
 
 
-def _cases(ranges: Mapping[str, tuple[int, int]]) -> list[dict[str, int]]:
-    middle = {axis: (low + high) // 2 for axis, (low, high) in ranges.items()}
-    smallest, largest = ({axis: ends[end] for axis, ends in ranges.items()} for end in (0, 1))
-    return [smallest, middle, largest]
+def _runners(
+    recipe: Recipe,
+    graph: Graph,
+    saved: Engine | None,
+    outcome: Outcome,
+    stack: contextlib.ExitStack,
+    on_progress: OnProgress | None,
+) -> dict[str, Any]:
+    """The runners that start on this machine. `outcome` is told why the others do not."""
+    if saved is None:
+        outcome.why_no_gpu = why_no_gpu(graph._trt)
+        engine = build(graph, recipe.ranges(), name=recipe.name, on_progress=on_progress)
+    else:
+        require_same_tensors(saved.manifest.outputs, graph._output_specs())
+        trt_loaders(graph._trt)  # as a build would, since the comparator's import binds Polygraphy to a backend
+        outcome.why_no_gpu, engine = why_not_executable(saved.manifest), saved
+    outcome.cost = engine.manifest.cost
+
+    starters: dict[str, Callable[[], Any]] = {}
+    if not outcome.has_plugin:
+        starters[CPU] = functools.partial(Evaluator, graph.network)
+        starters[REVERSED] = functools.partial(Evaluator, graph.network, reverse_ties=True)
+        outcome.why_no_onnx = why_no_onnx_runtime(graph)
+        if outcome.why_no_onnx is None:
+            starters[ONNX] = functools.partial(in_onnx_runtime, graph)
+    if outcome.why_no_gpu is None:
+        trt = graph._trt if saved is None else prepare_backend(saved.manifest)
+        starters[GPU] = lambda: stack.enter_context(on_gpu(trt, engine))
+    functions = {}
+    for name, start in starters.items():
+        try:
+            functions[name] = start()
+        except EvaluationError as error:
+            outcome.failures[name] = Failure(f"did not start: {error}", recipe)
+    return {} if outcome.stopped else functions
 
 
-def _compare(recipe: Recipe, functions: Mapping[str, Any], feeds: dict[str, Array], outcome: Outcome) -> Failure | None:
-    # Imported after the build, which binds Polygraphy to its backend.
+def _float32_twin(recipe: Recipe) -> Recipe | None:
+    """The same recipe in float32, unless that is the same graph."""
+    if recipe.dtype == "float32":
+        return None
+    twin = recipe.model_validate(recipe._params() | {"dtype": "float32"})._completed()
+    return twin if twin._inputs() != recipe._inputs() else None
+
+
+def _label(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{axis} {length}" for axis, length in sizes.items())
+
+
+def _compare(
+    recipe: Recipe, functions: Mapping[str, Any], feeds: dict[str, Array], where: str, outcome: Outcome
+) -> None:
+    # Imported late, once Polygraphy is bound to its backend.
     from polygraphy.comparator import Comparator, RunResults
 
     from ..cpu._runner import FunctionRunner
@@ -102,7 +162,9 @@ def _compare(recipe: Recipe, functions: Mapping[str, Any], feeds: dict[str, Arra
                 runner = FunctionRunner(name, recipe._inputs(), function)
                 results.extend(Comparator.run([runner], data_loader=[portable_feeds]))
         except EvaluationError as error:
-            return Failure(name, str(error), feeds)
+            outcome.failures[name] = Failure(f"{where}: {error}", recipe, feeds)
+            if outcome.stopped:
+                return
 
     verdicts: dict[str, Verdict] = {}
 
@@ -120,16 +182,19 @@ def _compare(recipe: Recipe, functions: Mapping[str, Any], feeds: dict[str, Arra
 
     # Reversing ties must change nothing at all, so that runner is held to the plain evaluator.
     names = list(results.keys())
-    pairs = [(names.index(CPU if name == REVERSED else REFERENCE), names.index(name)) for name in functions]
-    with quiet():
-        Comparator.compare_accuracy(results, comparisons=pairs, compare_func=judge)
+    pairs = [(names.index(CPU if name == REVERSED else REFERENCE), names.index(name)) for name in names[1:]]
+    if pairs:
+        with quiet():
+            Comparator.compare_accuracy(results, comparisons=pairs, compare_func=judge)
     for name, verdict in verdicts.items():
         if verdict.mismatch is not None:
-            return Failure(name, _describe(verdict.mismatch), feeds)
-        outcome.agreed[name] = outcome.agreed.get(name, 0) + 1
-        if verdict.near_ties:
-            outcome.near_ties.add(name)
-    return None
+            outcome.failures[name] = Failure(f"{where}: {_describe(verdict.mismatch)}", recipe, feeds)
+            if outcome.stopped:
+                return
+        else:
+            outcome.agreed.add(name)
+            if verdict.near_ties:
+                outcome.near_ties.add(name)
 
 
 def _describe(mismatch: Mismatch) -> str:

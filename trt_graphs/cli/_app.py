@@ -11,6 +11,7 @@ from .._errors import InputError, TrtGraphsError
 from ._build import build
 from ._check import check
 from ._doctor import doctor
+from ._export import export
 from ._generate import generate
 from ._inspect import inspect
 from ._list import list_graphs
@@ -28,6 +29,7 @@ app = typer.Typer(
 app.command("list")(list_graphs)
 for command in build, run, check, inspect, doctor, generate, train:
     app.command()(command)
+app.add_typer(export, name="export")
 app.add_typer(plugin, name="plugin")
 
 

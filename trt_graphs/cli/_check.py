@@ -8,20 +8,25 @@ from typing import Annotated
 import typer
 
 from .._backend import backend_name, load_backend
-from .._errors import InputError
+from .._errors import InputError, suggest
 from .._files import write_arrays
-from ..catalog import Recipe
 from ..catalog._load import GRAPHS, find_target
 from ..check import _check as checking
-from ..check._check import CPU, GPU, REVERSED, Failure, Outcome
+from ..check._check import CPU, GPU, ONNX, REVERSED, Failure, Outcome
+from ..runtime._saved import PATH_PARAMS, recipe_of
 from ._display import count_text, print_table, value_text, with_progress
 from ._options import BackendOption, SetOption, parse_settings
+from ._targets import Subject, saved_engine
+
+_COLUMNS = (CPU, REVERSED, ONNX, GPU)
 
 
 def check(
     targets: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[TARGET]...", help="Graphs, at small sizes, or recipe files. Default: every graph."),
+        typer.Argument(
+            metavar="[TARGET]...", help="Graphs, at small sizes, recipe files or built engines. Default: every graph."
+        ),
     ] = None,
     settings: SetOption = None,
     backend: BackendOption = "auto",
@@ -30,69 +35,94 @@ def check(
 ) -> None:
     """Build engines and compare them with the NumPy references."""
     names = targets or list(GRAPHS)
-    recipes = _recipes(names, parse_settings(settings))
+    subjects = _subjects(names, parse_settings(settings), backend)
     trt = load_backend(backend)
     outcomes = [
-        with_progress(name, functools.partial(checking.check, recipe, backend, seed))
-        for name, recipe in zip(names, recipes, strict=True)
+        with_progress(name, functools.partial(checking.check, *subject, backend, seed))
+        for name, subject in zip(names, subjects, strict=True)
     ]
 
-    print_table(["target", "engine", CPU, REVERSED, GPU], map(_row, names, outcomes))
+    print_table(["target", "engine", *_COLUMNS], map(_row, names, subjects, outcomes))
     print(f"\nBackend: {backend_name(trt)} {trt.__version__}. Compared with the NumPy reference at three sizes.")
-    if any(outcome.near_ties for outcome in outcomes):
-        print("Near-ties: some beams differ from the reference's, only where rounding decides between them.")
-    if any(outcome.has_plugin for outcome in outcomes):
-        print("A network with a plugin layer cannot be evaluated on the CPU, so only its engine is compared.")
-    if reason := outcomes[0].why_no_gpu:
-        print(f"No engine was executed: {reason}. 'cpu' evaluates the TensorRT network in NumPy.")
+    _print_notes(outcomes)
     sys.stdout.flush()
 
-    for name, recipe, outcome in zip(names, recipes, outcomes, strict=True):
-        if outcome.failure is not None:
-            _report(name, recipe, outcome.failure, save_dir)
-    if any(outcome.failure for outcome in outcomes):
+    for name, subject, outcome in zip(names, subjects, outcomes, strict=True):
+        for runner, failure in outcome.failures.items():
+            _report(name, subject, runner, failure, save_dir)
+    if any(outcome.failures for outcome in outcomes):
         raise typer.Exit(1)
 
 
-def _recipes(names: list[str], overrides: dict[str, str]) -> list[Recipe]:
-    """Each override goes to the targets that have that parameter. One that none has goes to all, and is refused."""
-    targets = [find_target(name) for name in names]
-    known = {key for target in targets for key in target.graph.model_fields}
-    recipes = []
-    for target in targets:
-        own = {key: value for key, value in overrides.items() if key in target.graph.model_fields or key not in known}
-        recipes.append(target.recipe(own, small=True))
-        checking.require_checkable(recipes[-1])
-    return recipes
+def _subjects(names: list[str], overrides: dict[str, str], backend: str) -> list[Subject]:
+    """Each override goes to the targets that have that parameter. One that none has is refused."""
+    engines = {name: engine for name in names if (engine := saved_engine(name, backend))}
+    targets = {name: find_target(name) for name in names if name not in engines}
+    takes = {name: list(target.graph.model_fields) for name, target in targets.items()}
+    takes |= {name: [key for key in PATH_PARAMS if key in engine.manifest.params] for name, engine in engines.items()}
+    known = dict.fromkeys(key for keys in takes.values() for key in keys)
+    if len(takes) > 1 and targets and (unknown := [key for key in overrides if key not in known]):
+        raise InputError(f"no target has a parameter '{unknown[0]}'. {suggest(unknown[0], known)}")
+
+    subjects = []
+    for name in names:
+        own = {key: value for key, value in overrides.items() if key in takes[name] or key not in known}
+        engine = engines.get(name)
+        recipe = recipe_of(engine.manifest, own) if engine else targets[name].recipe(own, small=True)
+        checking.require_checkable(recipe)
+        subjects.append(Subject(recipe, engine))
+    return subjects
 
 
-def _row(name: str, outcome: Outcome) -> list[str]:
+def _row(name: str, subject: Subject, outcome: Outcome) -> list[str]:
     def cell(runner: str) -> str:
-        if outcome.failure is not None and outcome.failure.runner == runner:
+        if runner in outcome.failures:
             return "FAILED"
         if runner not in outcome.agreed:
             return "not run"
-        if outcome.failure is not None:
+        if outcome.stopped:
             return "stopped"
         return "ok, near-ties" if runner in outcome.near_ties else "ok"
 
-    engine = "FAILED" if outcome.cost is None else f"built, {count_text(outcome.cost.kernels)} kernels"
-    return [name, engine, *map(cell, (CPU, REVERSED, GPU))]
+    origin = "saved" if subject.engine else "built"
+    engine = "FAILED" if outcome.cost is None else f"{origin}, {count_text(outcome.cost.kernels)} kernels"
+    return [name, engine, *map(cell, _COLUMNS)]
 
 
-def _report(name: str, recipe: Recipe, failure: Failure, folder: Path) -> None:
-    runner = f"runner '{failure.runner}' " if failure.runner else ""
-    print(f"\nerror: {name}: {runner}{failure.problem}", file=sys.stderr)
+def _print_notes(outcomes: list[Outcome]) -> None:
+    if any(outcome.near_ties for outcome in outcomes):
+        print("Near-ties: some results differ from the reference's, only where rounding decides between them.")
+    if any(outcome.has_twin for outcome in outcomes):
+        print("Half precision can hide a small fault, so 'cpu' also evaluated those graphs in float32, at one size.")
+    if any(outcome.has_plugin for outcome in outcomes):
+        print("A network with a plugin layer cannot be evaluated on the CPU, so only its engine is compared.")
+    for reason in dict.fromkeys(outcome.why_no_onnx for outcome in outcomes if outcome.why_no_onnx):
+        print(f"Where ONNX Runtime did not run: {reason}.")
+    which = "No engine was" if all(outcome.why_no_gpu for outcome in outcomes) else "Not every engine was"
+    for reason in dict.fromkeys(outcome.why_no_gpu for outcome in outcomes if outcome.why_no_gpu):
+        print(f"{which} executed: {reason}. 'cpu' evaluates the TensorRT network in NumPy.")
+
+
+def _report(name: str, subject: Subject, runner: str | None, failure: Failure, folder: Path) -> None:
+    who = f"runner '{runner}' " if runner else ""
+    print(f"\nerror: {name}: {who}{failure.problem}", file=sys.stderr)
     if failure.feeds is None:
         return
+    recipe = failure.recipe
     path = next(p for i in itertools.count(1) if not (p := folder / f"{recipe.name}-{i}.npz").exists())
     try:
         write_arrays(path, failure.feeds)
     except InputError as error:
         print(f"The inputs were not saved: {error}", file=sys.stderr)
         return
-    command = ["trt-graphs", "run", recipe.name, "--inputs", str(path), "-o", "out.npz"]
-    command += ["--runner", "gpu" if failure.runner == GPU else "cpu"]
-    for key, value in recipe._params().items():
+    target, params = recipe.name, recipe._params()
+    if runner == GPU and subject.engine:  # no other build gives that plan
+        target, params = (
+            name,
+            {key: params[key] for key in params if params[key] != subject.engine.manifest.params.get(key)},
+        )
+    command = ["trt-graphs", "run", target, "--inputs", str(path), "-o", "out.npz"]
+    command += ["--runner", runner if runner in (GPU, ONNX) else CPU]
+    for key, value in params.items():
         command += ["--set", f"{key}={value_text(value)}"]
     print(f"The inputs are in {path}. To replay them:\n  {shlex.join(command)}", file=sys.stderr)

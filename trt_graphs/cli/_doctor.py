@@ -1,6 +1,7 @@
 import importlib.metadata
 
-from .._backend import MODULES, backend_name, find_gpu, load_backend, why_no_gpu, why_unusable
+from .._backend import MODULES, backend_name, load_backend, why_no_gpu, why_unusable
+from .._driver import driver_version, find_cuda_runtime, find_gpu
 from .._errors import InputError
 from ..plugin._libraries import FOLDER_VARIABLE, KERNELS, PLUGINS, find_library
 from ..plugin._toolchain import find_cmake, find_headers, find_nvcc
@@ -18,10 +19,14 @@ def doctor() -> None:
     for backend, (package, enables) in _BACKENDS.items():
         reason = why_unusable(backend)
         rows.append((package, f"no: {reason}" if reason else load_backend(backend).__version__, enables))
-    gpu = find_gpu()
+    gpu, driver = find_gpu(), driver_version()
     rows += [
         ("GPU", f"{gpu.name}, SM {gpu.sm}" if gpu else "no", "run --runner gpu, and check's gpu column"),
+        ("CUDA driver", f"up to CUDA {driver}" if driver else "no", "the GPU, if as new as the backend's CUDA"),
+        ("CUDA runtime", find_cuda_runtime() or "no", "moving arrays to and from the GPU"),
         ("polygraphy", _version("polygraphy"), "build and check"),
+        ("ONNX", _version("onnx"), "export onnx"),
+        ("ONNX Runtime", _version("onnxruntime"), "check's onnxruntime column"),
         ("PyTorch", _version("torch"), "checkpoints saved as .bin or .pt, and the pack_mask op"),
         ("CUDA compiler", find_nvcc() or "no", "plugin build"),
         ("CMake", find_cmake() or "no", "plugin build"),

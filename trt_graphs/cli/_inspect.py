@@ -19,10 +19,9 @@ def inspect(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder
     rows = []
     for side, tensors in ("in", manifest.inputs), ("out", manifest.outputs):
         for tensor in tensors:
-            shape = [axis or size for axis, size in zip(tensor.axes, tensor.shape, strict=False)]
             bounds = manifest.profile.get(tensor.name)
             profile = f"{shape_text(bounds.min)} to {shape_text(bounds.max)}" if bounds else ""
-            rows.append([side, tensor.name, tensor.dtype, shape_text(shape), profile])
+            rows.append([side, tensor.name, tensor.dtype, shape_text(tensor.spec().shape), profile])
     print_table(["", "tensor", "type", "shape", "profile"], rows)
 
     cost = manifest.cost

@@ -8,36 +8,40 @@ from .._backend import load_backend, why_no_gpu
 from .._dtypes import Array
 from .._errors import InputError, require_choice
 from .._files import read_arrays, require_file_path, write_arrays
-from ..catalog import Recipe
-from ..catalog._load import find_target
+from ..check._onnx_runtime import in_onnx_runtime, why_no_onnx_runtime
 from ..cpu import evaluate
 from ..engine._gpu import on_gpu
 from ..engine._progress import OnProgress
 from ..graph._plugin import libraries_of
+from ..runtime._saved import prepare_backend
 from ._display import with_progress
-from ._options import BackendOption, SetOption, TargetArgument, parse_settings
+from ._options import BackendOption, SetOption, parse_settings
+from ._targets import AnyTargetArgument, Subject, find_subject, protect_sources
 
 _RUNNERS = {
     "cpu": "Evaluated the TensorRT network on the CPU",
     "gpu": "Executed the engine on the GPU",
     "reference": "Ran the NumPy reference",
+    "onnxruntime": "Ran the exported network in ONNX Runtime",
 }
 
 
 def run(
-    target: TargetArgument,
+    target: AnyTargetArgument,
     inputs: Annotated[Path, typer.Option(metavar="IN.npz", help="One array for each input, by name.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT.npz", help="Where the outputs go.")],
     settings: SetOption = None,
     runner: Annotated[
-        str, typer.Option(metavar="cpu|gpu|reference", help="'cpu' evaluates the TensorRT network itself.")
+        str, typer.Option(metavar="cpu|gpu|reference|onnxruntime", help="'cpu' evaluates the TensorRT network itself.")
     ] = "cpu",
     backend: BackendOption = "auto",
 ) -> None:
     """Run one inference."""
     require_choice("runner", runner, _RUNNERS)
-    recipe = find_target(target).recipe(parse_settings(settings))
+    subject = find_subject(target, parse_settings(settings), backend)
+    recipe = subject.recipe
     require_file_path(output)
+    protect_sources(output, target, recipe)
     if output.exists() and inputs.exists() and output.samefile(inputs):
         raise InputError(f"the outputs would replace the inputs in {inputs}. Choose another -o.")
 
@@ -49,14 +53,18 @@ def run(
     if spare:
         print(f"note: {recipe.name} does not read {', '.join(spare)}.", file=sys.stderr)
 
-    outputs = with_progress(recipe.name, lambda on_progress: _infer(recipe, feeds, runner, backend, on_progress))
+    outputs = with_progress(recipe.name, lambda on_progress: _infer(subject, feeds, runner, backend, on_progress))
     write_arrays(output, outputs)
     print(f"{_RUNNERS[runner]}. {output} holds {', '.join(outputs)}.")
 
 
 def _infer(
-    recipe: Recipe, feeds: dict[str, Array], runner: str, backend: str, on_progress: OnProgress
+    subject: Subject, feeds: dict[str, Array], runner: str, backend: str, on_progress: OnProgress
 ) -> dict[str, Array]:
+    recipe, saved = subject
+    if runner == "gpu" and saved:
+        with on_gpu(prepare_backend(saved.manifest), saved) as execute:
+            return execute(feeds)
     if runner == "gpu":
         trt = load_backend(backend)
         if reason := why_no_gpu(trt):
@@ -66,7 +74,11 @@ def _infer(
     on_progress("Running", 0, 1)
     if runner == "reference":
         return recipe._reference(feeds)
-    network = recipe.define(backend).network
-    if libraries_of(network):
-        raise InputError("--runner cpu cannot evaluate a plugin layer. Pass --runner gpu, or --set impl=layers.")
-    return evaluate(network, feeds)
+    graph = recipe.define(backend)
+    if libraries_of(graph.network):
+        raise InputError(f"--runner {runner} cannot evaluate a plugin layer. Pass --runner gpu, or --set impl=layers.")
+    if runner == "cpu":
+        return evaluate(graph.network, feeds)
+    if reason := why_no_onnx_runtime(graph):
+        raise InputError(f"--runner onnxruntime cannot be used: {reason}.")
+    return in_onnx_runtime(graph)(feeds)

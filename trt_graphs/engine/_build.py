@@ -1,6 +1,8 @@
 """Compiling a graph into an engine."""
 
 import hashlib
+import json
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,23 +21,27 @@ from ._report import find_fault, read_cost
 
 def build(
     graph: Graph,
-    ranges: Mapping[str, tuple[int, int]] | None = None,
+    ranges: Mapping[str, tuple[int, int] | tuple[int, int, int]] | None = None,
     *,
     name: str = "custom",
     params: Mapping[str, Any] | None = None,
     on_progress: OnProgress | None = None,
 ) -> Engine:
-    """Compile a graph from `Graph.create`. `ranges` gives each dynamic axis its smallest and largest length.
+    """Compile a graph from `Graph.create`. `ranges` gives each dynamic axis (min, max) or (min, opt, max).
 
-    The engine is tuned for the largest. A `BuildError` is raised even where TensorRT would carry on: if the
-    network is invalid at either end of a range, pins a dynamic axis, or would sync with the host.
+    The engine is tuned for opt, by default the largest. A `BuildError` is raised even where TensorRT would carry on:
+    if the network is invalid at either end of a range, pins a dynamic axis, or would sync with the host.
     `name` and `params` go into the manifest. `on_progress` gets a phase's name, steps done and steps in all.
     """
-    network, trt, ranges = graph.network, graph._trt, ranges or {}
+    if not isinstance(graph, Graph):
+        raise InputError(f"build takes a Graph from Graph.create, not {type(graph).__name__}.")
+    _require_json(name, params)
+    network, trt = graph.network, graph._trt
+    lengths = {axis: _three_lengths(axis, given) for axis, given in (ranges or {}).items()}
     if (log := log_of(network)) is None:
         raise InputError("build reads TensorRT's log, so it needs a graph from Graph.create.")
     inputs = input_specs(network)
-    profile = {spec.name: _shape_range(spec, ranges) for spec in inputs}
+    profile = {spec.name: _shape_range(spec, lengths) for spec in inputs}
     for tensor in map(network.get_input, range(network.num_inputs)):
         if tensor.is_shape_tensor:
             raise BuildError(f"input '{tensor.name}' is used as a size, so it would have to live on the host.")
@@ -50,12 +56,17 @@ def build(
         config = loaders.CreateConfig(
             profiles=[shapes], profiling_verbosity=trt.ProfilingVerbosity.DETAILED, progress_monitor=progress
         )
+        if (
+            backend_name(trt) == "rtx"
+        ):  # without this flag, its engines may allocate as they run, and cannot be captured
+            flag = trt.BuilderFlag.REQUIRE_USER_ALLOCATION
+            config = loaders.PostprocessConfig(config, lambda builder, network, made: made.set_flag(flag))
         try:
             plan = loaders.engine_bytes_from_network((network.builder, network), config)
         except PolygraphyException as error:
             reason = next((message.text for message in messages if message.is_error), error)
             raise BuildError(f"TensorRT could not build {name}: {reason}") from None
-    if fault := find_fault(messages, ranges):
+    if fault := find_fault(messages, {axis: (low, high) for axis, (low, _, high) in lengths.items()}):
         raise BuildError(f"{name} was not built: {fault}")
 
     manifest = Manifest.model_validate(
@@ -66,8 +77,8 @@ def build(
             "backend": backend_name(trt),
             "backend_version": trt.__version__,
             "plan_sha256": hashlib.sha256(plan).hexdigest(),
-            "inputs": list(map(_tensor_info, inputs)),
-            "outputs": list(map(_tensor_info, graph._output_specs())),
+            "inputs": list(map(TensorInfo.of, inputs)),
+            "outputs": list(map(TensorInfo.of, graph._output_specs())),
             "profile": profile,
             "cost": read_cost(messages),
             "plugin_libraries": [{"name": path.name, "sha256": sha256} for path, sha256 in libraries_of(network)],
@@ -76,25 +87,35 @@ def build(
     return Engine(plan, manifest)
 
 
-def _shape_range(spec: TensorSpec, ranges: Mapping[str, tuple[int, int]]) -> ShapeRange:
-    bounds = []
+def _require_json(name: str, params: Mapping[str, Any] | None) -> None:
+    if not isinstance(name, str) or not isinstance(params, Mapping | None):
+        raise InputError("name must be a string, and params a mapping.")
+    for key, value in (params or {}).items():
+        try:
+            json.dumps(value, allow_nan=False)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"params[{key!r}] cannot go into the manifest: {error}.") from None
+        if not isinstance(key, str):
+            raise InputError(f"the keys of params must be strings, not {key!r}.")
+
+
+def _three_lengths(axis: str, given: tuple[int, ...]) -> tuple[int, ...]:
+    try:
+        lengths = [operator.index(length) for length in given]
+    except TypeError:
+        lengths = []
+    if len(lengths) not in (2, 3):
+        raise InputError(f"the range of '{axis}' is {given!r}, but must be integers: (min, max) or (min, opt, max).")
+    if lengths[0] < 0 or lengths != sorted(lengths):
+        raise InputError(f"the range of '{axis}' is {tuple(lengths)}, but must rise from 0 or more.")
+    return lengths[0], lengths[1], lengths[-1]
+
+
+def _shape_range(spec: TensorSpec, lengths: Mapping[str, tuple[int, ...]]) -> ShapeRange:
     for axis, size in enumerate(spec.shape):
         if size == -1:
             raise InputError(f"axis {axis} of input '{spec.name}' is dynamic. Name it with set_dimension_name.")
-        if isinstance(size, str) and size not in ranges:
+        if isinstance(size, str) and size not in lengths:
             raise InputError(f"the dynamic axis '{size}' needs a range, such as {{'{size}': (1, 8)}}.")
-        low, high = ranges[size] if isinstance(size, str) else (size, size)
-        if not 0 <= low <= high:
-            raise InputError(f"the range of '{size}' is {(low, high)}, but must rise from 0 or more.")
-        bounds.append((low, high))
-    largest = [high for _, high in bounds]
-    return ShapeRange(min=[low for low, _ in bounds], opt=largest, max=largest)
-
-
-def _tensor_info(spec: TensorSpec) -> TensorInfo:
-    return TensorInfo(
-        name=spec.name,
-        dtype=spec.dtype.name,
-        shape=[-1 if isinstance(size, str) else size for size in spec.shape],
-        axes=[size if isinstance(size, str) else None for size in spec.shape],
-    )
+    low, best, high = ([lengths[size][i] if isinstance(size, str) else size for size in spec.shape] for i in range(3))
+    return ShapeRange(min=low, opt=best, max=high)

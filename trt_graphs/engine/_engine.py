@@ -12,11 +12,11 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from .._errors import InputError
 from .._files import durable, explain_os_errors, require_folder
-from ._manifest import Manifest, read_manifest
+from ._manifest import Manifest, manifest_bytes, read_manifest
 
 PLAN, MANIFEST = "model.plan", "manifest.json"
 _STAGED_PLAN, _STAGED_MANIFEST = ".model.plan.new", ".manifest.json.new"
@@ -28,6 +28,14 @@ class Engine:
 
     plan: Any = field(repr=False)
     manifest: Manifest
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str]) -> Self:
+        """Read what `save` wrote. A plan or manifest that was cut or edited is refused."""
+        with _opened(Path(folder)) as (manifest, path):
+            plan = path.read_bytes()
+        _require_digest(path, hashlib.sha256(plan).hexdigest(), manifest)
+        return cls(plan, manifest)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write both files. If that fails or is cut short, the folder keeps the engine that it had."""
@@ -41,7 +49,7 @@ class Engine:
                     with durable(folder / _STAGED_PLAN) as file:
                         file.write(memoryview(self.plan))
                     with durable(folder / _STAGED_MANIFEST) as file:
-                        file.write(self.manifest.model_dump_json(indent=2).encode() + b"\n")
+                        file.write(manifest_bytes(self.manifest))
                     (folder / _STAGED_PLAN).replace(folder / PLAN)
                 finally:
                     _settle(folder)
@@ -49,15 +57,24 @@ class Engine:
 
 def read_verified_manifest(folder: Path) -> Manifest:
     """The manifest of the engine in `folder`, provided that the plan is the one it describes."""
-    if not folder.is_dir():
-        raise InputError(f"{folder} is not a folder. Give the one that 'trt-graphs build' wrote.")
-    with explain_os_errors("read", folder / PLAN), _locked(folder):
-        manifest = read_manifest(folder / (_STAGED_MANIFEST if _half_committed(folder) else MANIFEST))
-        with (folder / PLAN).open("rb") as file:
-            digest = hashlib.file_digest(file, "sha256").hexdigest()
-    if digest != manifest.plan_sha256:
-        raise InputError(f"{folder / PLAN} does not match the plan_sha256 in its manifest. Rebuild the engine.")
+    with _opened(folder) as (manifest, path), path.open("rb") as file:
+        _require_digest(path, hashlib.file_digest(file, "sha256").hexdigest(), manifest)
     return manifest
+
+
+@contextlib.contextmanager
+def _opened(folder: Path) -> Iterator[tuple[Manifest, Path]]:
+    """The manifest and the plan's path. No save replaces the plan until the block ends."""
+    with explain_os_errors("read", folder / PLAN):
+        if not folder.is_dir():
+            raise InputError(f"{folder} is not a folder. Give the one that 'trt-graphs build' wrote.")
+        with _locked(folder):
+            yield read_manifest(folder / (_STAGED_MANIFEST if _half_committed(folder) else MANIFEST)), folder / PLAN
+
+
+def _require_digest(plan: Path, digest: str, manifest: Manifest) -> None:
+    if digest != manifest.plan_sha256:
+        raise InputError(f"{plan} does not match the plan_sha256 in its manifest. Rebuild the engine.")
 
 
 def _half_committed(folder: Path) -> bool:

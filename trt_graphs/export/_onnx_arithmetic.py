@@ -4,10 +4,10 @@ import math
 from typing import Any, TypeVar
 
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, defs
 
 from ..cpu._step import axes_of
-from ._onnx_writer import NotExportable, Step, Translation, Value, element_type, integers
+from ._onnx_writer import OPSET, NotExportable, Step, Translation, Value, element_type, integers
 
 _Entry = TypeVar("_Entry")
 
@@ -45,6 +45,16 @@ def _look_up(table: dict[str, _Entry], operation: Any) -> _Entry:
     return table[operation.name]
 
 
+def _float_node(step: Step, operator: str, x: Value, *more: Value, outputs: int = 1, **attributes: Any) -> list[str]:
+    """A node whose first output has the type of `x`. It works in float32 if the operator does not take bfloat16."""
+    takes = defs.get_schema(operator, OPSET).inputs[0].types
+    if step.result_type != TensorProto.BFLOAT16 or "tensor(bfloat16)" in takes:
+        return step.writer.add(operator, x, *more, outputs=outputs, **attributes)
+    wide = step.op("Cast", x, to=TensorProto.FLOAT)
+    first, *others = step.writer.add(operator, wide, *more, outputs=outputs, **attributes)
+    return [step.op("Cast", first, to=TensorProto.BFLOAT16), *others]
+
+
 def _elementwise(step: Step) -> Value:
     if step.layer.op.name == "FLOOR_DIV":
         return _floor_divide(step)
@@ -76,7 +86,7 @@ def _select(step: Step) -> Value:
 
 
 def _unary(step: Step) -> Value:
-    return step.op(_look_up(_UNARY, step.layer.op), step[0])
+    return _float_node(step, _look_up(_UNARY, step.layer.op), step[0])[0]
 
 
 def _activation(step: Step) -> Value:
@@ -86,9 +96,10 @@ def _activation(step: Step) -> Value:
     if kind == "CLIP":
         return step.op("Clip", x, step.scalar(layer.alpha), step.scalar(layer.beta))
     if inner := {"SOFTPLUS": "Softplus", "SCALED_TANH": "Tanh"}.get(kind):
-        return step.op("Mul", step.op(inner, step.op("Mul", x, step.scalar(layer.beta))), step.scalar(layer.alpha))
+        (result,) = _float_node(step, inner, step.op("Mul", x, step.scalar(layer.beta)))
+        return step.op("Mul", result, step.scalar(layer.alpha))
     operator, *names = _look_up(_ACTIVATIONS, layer.type)
-    return step.op(operator, x, **dict(zip(names, (layer.alpha, layer.beta), strict=False)))
+    return _float_node(step, operator, x, **dict(zip(names, (layer.alpha, layer.beta), strict=False)))[0]
 
 
 def _cast(step: Step) -> Value:
@@ -96,8 +107,18 @@ def _cast(step: Step) -> Value:
 
 
 def _reduce(step: Step) -> Value:
-    layer = step.layer
-    return step.op(_look_up(_REDUCTIONS, layer.op), step[0], integers(axes_of(layer.axes)), keepdims=layer.keep_dims)
+    operator, axes = _look_up(_REDUCTIONS, step.layer.op), integers(axes_of(step.layer.axes))
+
+    def reduce(x: Value) -> str:
+        return step.op(operator, x, axes, keepdims=step.layer.keep_dims)
+
+    if operator != "ReduceSum" or step.result_type != TensorProto.INT64:
+        return reduce(step[0])
+    # ONNX Runtime adds integers up in float64, which is exact for each half of the bits.
+    word = integers(2**32)
+    high = step.op("Div", step[0], word)
+    low = step.op("Sub", step[0], step.op("Mul", high, word))
+    return step.op("Add", step.op("Mul", reduce(high), word), reduce(low))
 
 
 def _cumulative(step: Step) -> Value:
@@ -126,7 +147,7 @@ def _matrix_multiply(step: Step) -> Value:
 def _top_k(step: Step) -> list[str]:
     layer, (axis,) = step.layer, axes_of(step.layer.axes)
     k = integers([layer.k]) if step.optional(1) is None else step.op("Reshape", step.vector(1), integers([1]))
-    values, indices = step.writer.add("TopK", step[0], k, outputs=2, axis=axis, largest=layer.op.name == "MAX")
+    values, indices = _float_node(step, "TopK", step[0], k, outputs=2, axis=axis, largest=layer.op.name == "MAX")
     return [values, step.op("Cast", indices, to=element_type(layer.get_output(1)))]
 
 

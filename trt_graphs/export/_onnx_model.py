@@ -15,10 +15,9 @@ from .._errors import InputError
 from .._feeds import input_specs
 from ..cpu._evaluator import _inputs, _kind, _outputs
 from . import _onnx_arithmetic, _onnx_movement
-from ._onnx_writer import NotExportable, Step, Value, Writer, element_type
+from ._onnx_writer import IR_VERSION, OPSET, NotExportable, Step, Value, Writer, element_type
 
 LAYERS = _onnx_arithmetic.LAYERS | _onnx_movement.LAYERS
-_OPSET, _IR_VERSION = 21, 10  # the first with int4 and block scales
 _LARGEST_INLINE = 1024  # shapes and axes must stay in the model, where shape inference can read them
 _ALIGNMENT = 4096  # lets a runtime map the weights
 
@@ -57,8 +56,8 @@ def translate(network: Any, output_shapes: Mapping[str, Sequence[int | str]]) ->
     )
     model = helper.make_model(
         graph,
-        ir_version=_IR_VERSION,
-        opset_imports=[helper.make_opsetid("", _OPSET)],
+        ir_version=IR_VERSION,
+        opset_imports=[helper.make_opsetid("", OPSET)],
         producer_name="trt-graphs",
         producer_version=importlib.metadata.version("trt-graphs"),
     )

@@ -12,6 +12,7 @@ from .._dtypes import Array
 # The name of an ONNX value, or a constant, which is stored only if a node reads it.
 Value: TypeAlias = str | Array
 
+OPSET, IR_VERSION = 21, 10  # the first with int4 and block scales
 _SMALL_BYTES = 1024
 _SAME_NAME = ("FLOAT", "INT4", "INT8", "UINT8", "INT32", "INT64", "BOOL")
 _ELEMENT_TYPES = {"HALF": "FLOAT16", "BF16": "BFLOAT16", **{name: name for name in _SAME_NAME}}

@@ -1,0 +1,118 @@
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from .._backend import backend_name
+from .._dtypes import bfloat16
+from .._errors import InputError, require_choice
+from .._files import durable, replacing, require_file_path
+from ..catalog import Recipe
+from ..catalog._load import find_target
+from ..check._check import require_checkable
+from ..export import to_onnx, to_triton
+from ..export._onnx import require_onnx
+from ..export._triton import CONFIG, model_folder, needs_python, why_no_batching
+from ._display import with_progress
+from ._options import BackendOption, SetOption, parse_settings
+from ._targets import AnyTargetArgument, find_subject, protect_sources, saved_engine
+
+export = typer.Typer(no_args_is_help=True, rich_markup_mode=None, add_completion=False)
+
+_DEVICES = {"auto": "auto", "cpu": "cpu", "gpu": "cuda"}
+
+
+@export.callback()
+def _group() -> None:
+    """Write a graph as ONNX, or as a model for Triton Inference Server."""
+
+
+@export.command()
+def onnx(
+    target: AnyTargetArgument,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The ONNX file.")],
+    settings: SetOption = None,
+    backend: BackendOption = "auto",
+    external_data: Annotated[
+        bool, typer.Option("--external-data", help="Put the weights in FILE.data, even if they are under 1 GiB.")
+    ] = False,
+    save_inputs: Annotated[
+        Path | None, typer.Option(metavar="FILE.json", help="Also write check's inputs, for polygraphy --load-inputs.")
+    ] = None,
+) -> None:
+    """Translate the TensorRT network to ONNX, with the same tensor names."""
+    recipe = find_subject(target, parse_settings(settings), backend).recipe
+    if recipe._params().get("impl") == "plugin":
+        raise InputError("ONNX cannot carry a plugin's kernel. --set impl=layers gives the same result.")
+    require_onnx()
+    for path in filter(None, (output, save_inputs)):
+        require_file_path(path)
+        protect_sources(path, target, recipe)
+    if save_inputs and save_inputs.resolve() in (output.resolve(), Path(f"{output}.data").resolve()):
+        raise InputError(f"--save-inputs would replace the model in {save_inputs}. Choose another file.")
+    samples = _samples(recipe) if save_inputs else ""
+
+    graph = with_progress(recipe.name, lambda _: recipe.define(backend))
+    if save_inputs:
+        with replacing(save_inputs) as staged, durable(staged) as file:
+            file.write(samples.encode())
+            written = [*to_onnx(graph, output, external_data=external_data or None), save_inputs]
+    else:
+        written = to_onnx(graph, output, external_data=external_data or None)
+    print(f"Exported {recipe.name}: {', '.join(map(str, written))}. To build it over the same profile:")
+    print(f"  {_convert_command(recipe, output, backend_name(graph._trt))}")
+
+
+def _samples(recipe: Recipe) -> str:
+    from polygraphy.json import to_json
+
+    require_checkable(recipe)
+    if any(spec.dtype == bfloat16 for spec in recipe._inputs()):
+        raise InputError("Polygraphy's files cannot hold bfloat16. Pass --set dtype=float16, or no --save-inputs.")
+    rng = np.random.default_rng(0)
+    return str(to_json([recipe._sample(rng, sizes) for sizes in recipe._cases()]))
+
+
+def _convert_command(recipe: Recipe, model: Path, backend: str) -> str:
+    words = ["POLYGRAPHY_USE_TENSORRT_RTX=1"] if backend == "rtx" else []
+    words += ["polygraphy", "convert", str(model), "--model-type", "onnx", "--convert-to", "trt", "--strongly-typed"]
+    for flag, end in ("--trt-min-shapes", 0), ("--trt-opt-shapes", 1), ("--trt-max-shapes", 1):
+        sizes = {axis: ends[end] for axis, ends in recipe.ranges().items()}
+        words += [flag, *(f"{spec.name}:{list(spec.shape_at(sizes))}".replace(" ", "") for spec in recipe._inputs())]
+    return shlex.join([*words, "-o", f"{model.with_suffix('')}.plan"])
+
+
+@export.command()
+def triton(
+    target: AnyTargetArgument,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="REPO", help="The model repository.")],
+    settings: SetOption = None,
+    backend: BackendOption = "auto",
+    name: Annotated[str | None, typer.Option(metavar="MODEL", help="The model's name. Default: the graph's.")] = None,
+    runner: Annotated[
+        str, typer.Option(metavar="auto|cpu|gpu", help="Where the server runs it. 'auto' takes a GPU if it has one.")
+    ] = "auto",
+    max_queue_delay: Annotated[
+        int, typer.Option(min=0, metavar="MICROSECONDS", help="How long a request waits for others to join it.")
+    ] = 100,
+) -> None:
+    """Write REPO/<graph>/config.pbtxt and the model, for Triton Inference Server."""
+    require_choice("runner", runner, _DEVICES)
+    if (engine := saved_engine(target, backend)) is None:
+        recipe = find_target(target).recipe(parse_settings(settings))
+        model_folder(output, recipe.name if name is None else name)
+        engine = with_progress(recipe.name, lambda on_progress: recipe.build(backend, on_progress=on_progress))
+    elif settings:
+        raise InputError(f"{target} is built already, so --set cannot change it.")
+    folder = to_triton(engine, output, name=name, device=_DEVICES[runner], max_queue_delay_us=max_queue_delay)
+
+    manifest = engine.manifest
+    python = needs_python(manifest, _DEVICES[runner])
+    server = "Python backend, which needs trt-graphs installed" if python else "TensorRT backend"
+    print(f"Wrote {folder / CONFIG} and its model, for Triton's {server}.")
+    reason = why_no_batching(manifest)
+    print(f"Dynamic batching is {f'off: {reason}' if reason else 'on'}.")
+    for library in manifest.plugin_libraries:
+        print(f"Start the server with --backend-config=tensorrt,plugins=PATH/{library.name}.")

@@ -1,0 +1,112 @@
+"""Writing a model into a repository of Triton Inference Server."""
+
+import contextlib
+import os
+import re
+from pathlib import Path
+
+from .._errors import InputError, require_choice
+from .._files import durable, replacing, require_folder
+from ..catalog._load import GRAPHS
+from ..engine import Engine
+from ..engine._engine import MANIFEST, PLAN
+from ..engine._manifest import Manifest, TensorInfo
+
+CONFIG, _SCRIPT, _VERSION = "config.pbtxt", "model.py", "1"
+_TYPES = {
+    "float32": "FP32",
+    "float16": "FP16",
+    "bfloat16": "BF16",
+    **{name: name.upper() for name in ("bool", "int8", "uint8", "int32", "int64")},
+}
+
+
+def to_triton(
+    engine: Engine,
+    repository: str | os.PathLike[str],
+    *,
+    name: str | None = None,
+    device: str = "auto",
+    max_queue_delay_us: int = 100,
+) -> Path:
+    """Write `engine` as version 1 of the model `name`, by default its graph's, and return the model's folder.
+
+    A `tensorrt` plan goes to Triton's TensorRT backend. An RTX plan goes to its Python backend, as does any engine
+    with `device="cpu"`. There, "auto" takes a GPU if the server has one, and "cuda" insists on it.
+    If every tensor is batch-first, the dynamic batcher holds a request for up to `max_queue_delay_us` microseconds.
+    """
+    if not isinstance(engine, Engine):
+        raise InputError(f"to_triton takes a built Engine, not {type(engine).__name__}.")
+    manifest = engine.manifest
+    folder = model_folder(Path(repository), manifest.graph if name is None else name)
+    require_choice("device", device, ["auto", "cuda", "cpu"])
+    if device == "cpu" and (manifest.graph not in GRAPHS or manifest.plugin_libraries):
+        raise InputError("Triton can evaluate on the CPU only a graph from the catalog, and one without a plugin.")
+    if not isinstance(max_queue_delay_us, int) or not 0 <= max_queue_delay_us < 2**63:
+        raise InputError(f"the queue delay is {max_queue_delay_us!r}, but must be a count of microseconds.")
+
+    files = {folder / CONFIG: config_text(manifest, folder.name, device, max_queue_delay_us).encode()}
+    if needs_python(manifest, device):
+        files[folder / _VERSION / _SCRIPT] = (Path(__file__).parent / "templates" / _SCRIPT).read_bytes()
+    with contextlib.ExitStack() as renames:  # nothing is replaced until everything is written
+        for path, content in files.items():
+            with durable(renames.enter_context(replacing(path))) as file:
+                file.write(content)
+        engine.save(folder / _VERSION)
+    return folder
+
+
+def model_folder(repository: Path, name: str) -> Path:
+    """Where the model goes, provided that it can."""
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,199}", name):
+        raise InputError(
+            f"{name!r} cannot name a Triton model. Use up to 200 letters, digits, '_', '-' and '.', "
+            "and start with none of the last two."
+        )
+    require_folder(repository / name, CONFIG)
+    require_folder(repository / name / _VERSION, PLAN, MANIFEST, _SCRIPT)
+    return repository / name
+
+
+def needs_python(manifest: Manifest, device: str) -> bool:
+    return manifest.backend == "rtx" or device == "cpu"
+
+
+def why_no_batching(manifest: Manifest) -> str | None:
+    """Why requests cannot be joined along their first axis, or None if they can."""
+    for tensor in (*manifest.inputs, *manifest.outputs):
+        if tensor.axes[:1] != ["batch"] or any(re.search(r"\bbatch\b", axis or "") for axis in tensor.axes[1:]):
+            return f"'{tensor.name}' is not batch-first"
+    return "the engine does not take a batch of 1" if manifest.ranges()["batch"][0] > 1 else None
+
+
+def config_text(manifest: Manifest, name: str, device: str, max_queue_delay_us: int) -> str:
+    python, batches = needs_python(manifest, device), why_no_batching(manifest) is None
+    lines = [
+        f"name: {_quoted(name)}",
+        'backend: "python"' if python else 'backend: "tensorrt"',
+        f"max_batch_size: {manifest.ranges()['batch'][1] if batches else 0}",
+    ]
+    for side, tensors in ("input", manifest.inputs), ("output", manifest.outputs):
+        lines += [f"{side} {{ {_tensor_fields(tensor, python, batches)} }}" for tensor in tensors]
+    if batches:
+        lines.append(f"dynamic_batching {{ max_queue_delay_microseconds: {max_queue_delay_us} }}")
+    if device != "auto":
+        lines.append(f"instance_group {{ kind: {'KIND_CPU' if device == 'cpu' else 'KIND_GPU'} }}")
+    if python:
+        lines.append(f'parameters {{ key: "device" value {{ string_value: "{device}" }} }}')
+    return "\n".join(lines) + "\n"
+
+
+def _tensor_fields(tensor: TensorInfo, python: bool, batches: bool) -> str:
+    dtype = "float32" if python and tensor.dtype == "bfloat16" else tensor.dtype
+    dims = tensor.shape[1:] if batches else tensor.shape
+    # Triton has no tensors without dims: clients add an axis of length 1, which it takes off again.
+    shape = f"dims: {dims}" if dims else "dims: [1] reshape { shape: [] }"
+    return f"name: {_quoted(tensor.name)} data_type: TYPE_{_TYPES[dtype]} {shape}"
+
+
+def _quoted(text: str) -> str:
+    """A string of protobuf's text format, which no content can end early."""
+    escaped = (chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:03o}" for byte in text.encode())
+    return f'"{"".join(escaped)}"'

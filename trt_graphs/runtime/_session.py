@@ -1,0 +1,154 @@
+"""`Session`: one interface to an engine on a GPU, and to its network on the CPU."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self
+
+from .._errors import InputError
+from .._feeds import conform
+from ..cpu import Evaluator
+from ..engine._gpu import Context, Plan
+from ..engine._manifest import TensorInfo
+
+
+class Session:
+    """A loaded engine, which `load` makes. Call it with inputs by name, and it returns new outputs by name.
+
+    `device` is "cpu" or "cuda:N". `inputs` and `outputs` list the tensors as the manifest does.
+    Threads may share a session: their calls take turns. `clone` gives one that runs beside it.
+    """
+
+    def __init__(
+        self,
+        source: Plan | Evaluator,
+        inputs: Sequence[TensorInfo],
+        outputs: Sequence[TensorInfo],
+        ranges: Mapping[str, tuple[int, int]],
+    ) -> None:
+        self.device = f"cuda:{source.device}" if isinstance(source, Plan) else "cpu"
+        self.inputs, self.outputs = tuple(inputs), tuple(outputs)
+        self._specs = {tensor.name: tensor.spec() for tensor in inputs}
+        self._ranges = ranges
+        self._runner: Context | Evaluator | None = Context(source) if isinstance(source, Plan) else source
+        self._release = weakref.finalize(self, self._runner.close) if isinstance(self._runner, Context) else None
+        self._turn = threading.Lock()
+        self._busy_stream: Any = None  # PyTorch's stream of the last inference, which may still be running
+
+    def __repr__(self) -> str:
+        sides = (", ".join(tensor.name for tensor in side) for side in (self.inputs, self.outputs))
+        return f"<Session on {self.device}: {' -> '.join(sides)}>"
+
+    def __call__(self, feeds: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Any]:
+        """Run one inference. NumPy arrays give NumPy arrays, and PyTorch tensors give tensors on their device.
+
+        CUDA tensors are read in place, on the current stream, and the call returns without waiting for the GPU.
+        """
+        feeds, place = self._checked({**(feeds or {}), **named})
+        with self._turn:
+            runner = self._open()
+            if place is None:
+                return self._on_host(runner, feeds)
+            from . import _torch
+
+            if isinstance(runner, Context) and place.type == "cuda":
+                outputs, self._busy_stream = _torch.enqueue(runner, feeds, self._busy_stream)
+                return outputs
+            outputs = self._on_host(runner, {name: _torch.to_array(tensor) for name, tensor in feeds.items()})
+            return {name: _torch.to_tensor(array, place) for name, array in outputs.items()}
+
+    def capture(self, feeds: Mapping[str, Any] | None = None, /, **named: Any) -> Replay:
+        """Record one inference on these PyTorch tensors as a CUDA graph. On the CPU, a replay evaluates them again."""
+        feeds, place = self._checked({**(feeds or {}), **named})
+        if place is None or str(place) != self.device:
+            raise InputError(f"capture takes PyTorch tensors on {self.device}, which every replay reads in place.")
+        own = self.clone()  # a CUDA graph holds on to its context's shapes and memory
+        if isinstance(runner := own._open(), Context):
+            from . import _torch
+
+            graph, outputs = _torch.capture(runner, feeds)
+            return Replay(feeds, outputs, graph.replay, own)
+        outputs = own(feeds)
+
+        def evaluate_again() -> None:
+            for name, tensor in own(feeds).items():
+                outputs[name].copy_(tensor)
+
+        return Replay(feeds, outputs, evaluate_again, own)
+
+    def clone(self) -> Session:
+        """A session with the same weights and activation memory of its own, for another thread or stream."""
+        runner = self._open()
+        return Session(runner.plan if isinstance(runner, Context) else runner, self.inputs, self.outputs, self._ranges)
+
+    def close(self) -> None:
+        """Free the session's memory now, and not when it is collected. Clones and replays go on working."""
+        with self._turn:
+            if self._release is not None:
+                self._release()
+            self._runner = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _open(self) -> Context | Evaluator:
+        if self._runner is None:
+            raise InputError("the session is closed.")
+        return self._runner
+
+    def _on_host(self, runner: Context | Evaluator, arrays: Mapping[str, Any]) -> dict[str, Any]:
+        if self._busy_stream is not None:
+            self._busy_stream.synchronize()
+            self._busy_stream = None
+        return runner(arrays)
+
+    def _checked(self, feeds: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+        """The feeds, ready to run, and their device if they are PyTorch's."""
+        place, arrays = self._place(feeds), feeds
+        if place is not None:
+            from . import _torch
+
+            types = {name: spec.dtype for name, spec in self._specs.items()}
+            arrays = {name: _torch.stand_in(name, tensor, types.get(name)) for name, tensor in feeds.items()}
+        arrays, sizes = conform(list(self._specs.values()), arrays)
+        for axis, length in sizes.items():
+            low, high = self._ranges[axis]
+            if not low <= length <= high:
+                raise InputError(f"'{axis}' is {length} in these inputs, but the engine takes {low} to {high}.")
+        return (arrays if place is None else feeds), place
+
+    def _place(self, feeds: Mapping[str, Any]) -> Any:
+        torch = sys.modules.get("torch")
+        places = {name: x.device if torch and isinstance(x, torch.Tensor) else None for name, x in feeds.items()}
+        first, place = next(iter(places.items()), ("", None))
+        for name, other in places.items():
+            if other != place:
+                kinds = [f"a tensor on {each}" if each else "not a tensor" for each in (place, other)]
+                raise InputError(f"input '{first}' is {kinds[0]}, but '{name}' is {kinds[1]}. Give all alike.")
+        if place is not None and "cpu" not in (place.type, self.device) and str(place) != self.device:
+            raise InputError(f"input '{first}' is on {place}, but the engine is on {self.device}.")
+        return place
+
+
+class Replay:
+    """A captured inference. Write into `inputs`, call it, and read `outputs`, which the next call overwrites.
+
+    It runs on the current stream, and is for one thread at a time.
+    """
+
+    def __init__(
+        self, inputs: dict[str, Any], outputs: dict[str, Any], launch: Callable[[], None], owner: Session
+    ) -> None:
+        self.inputs, self.outputs = dict(inputs), dict(outputs)
+        self._launch = launch
+        self._alive = inputs, outputs, owner  # the graph has their addresses
+
+    def __call__(self) -> dict[str, Any]:
+        self._launch()
+        return self.outputs
