@@ -7,7 +7,7 @@ only when no reshape lies between them.
 import numpy as np
 
 from .._dtypes import Array, convert
-from ..graph import Graph, Tensor, broadcast_to, concatenate, matmul, silu
+from ..graph import Graph, Tensor, concatenate, matmul, silu
 from ..graph._quantized import dequantized
 from ..weights import Drafter
 from ..weights._quantize import Quantized, Weights, quantize
@@ -34,12 +34,12 @@ class Head:
         self._blocks = [_Linear(graph, stored(layer.weight), layer.bias) for layer in layers[1:]]
 
         # The first layer reads [hidden, state], so its left half gives the same in every round.
-        self._first, self._contexts = None, {1: [hidden]}
+        self._first, self._context = None, [hidden]
         if layers:
             whole = stored(layers[0].weight)
             left, right = whole.halves() if isinstance(whole, Quantized) else np.hsplit(whole, 2)
             self._first = _Linear(graph, right)
-            self._contexts[1].append(_Linear(graph, left, layers[0].bias)(hidden))
+            self._context.append(_Linear(graph, left, layers[0].bias)(hidden))
 
     def advance(self, state: Tensor | None, token: Tensor) -> Tensor:
         """The state [B·n, H] after `token` [B·n]. None stands for the zero state."""
@@ -48,11 +48,9 @@ class Head:
             return total if state is None else state + total
         return silu(total if state is None else self._recurrence(state) + total)
 
-    def logits(self, state: Tensor, rows: int) -> Tensor:
-        """[B·rows, V], or a column for each token of the restricted vocabulary."""
-        if rows not in self._contexts:
-            self._contexts[rows] = [_repeat(x, rows) for x in self._contexts[1]]
-        context = self._contexts[rows]
+    def logits(self, state: Tensor, request: Tensor | None) -> Tensor:
+        """[B·n, V], or a column for each listed token. `request` [B·n] says whose each row is, unless n is 1."""
+        context = [x if request is None else x[request] for x in self._context]
         x = concatenate([context[0], state], 1)
         if self._first is not None:
             first = self._first(state) + context[1]
@@ -77,11 +75,6 @@ class _Linear:
         weight = self._weight if isinstance(self._weight, Tensor) else dequantized(x.graph, *self._weight)
         product = matmul(x, weight, transpose_right=True)[:, : self._width]
         return product if self._bias is None else product + self._bias
-
-
-def _repeat(x: Tensor, times: int) -> Tensor:
-    batch, width = x.shape
-    return broadcast_to(x[:, None], (batch, times, width)).reshape(-1, width)
 
 
 def _input_table(drafter: Drafter) -> Array:

@@ -54,15 +54,16 @@ class Choice(NamedTuple):
 
 def choose_tokens(logits: Tensor, depths: Tensor, sampling: Sampling | None) -> Choice:
     """The token that the target picks from each row of `logits` [B, T, V]."""
-    health = where(isnan(logits), -1, where(abs(logits) < np.inf, 0, 1)).min(-1)
+    size = abs(logits)  # whose sum is NaN only if a logit is
+    broken = isnan(size.sum(-1)) | (size.min(-1) == np.inf)
     if sampling is None:
-        return Choice(logits.argmax(-1), health != 0, None)
+        return Choice(logits.argmax(-1), broken, None)
     vocab_size = operator.index(logits.shape[2])
     noise, heat = sampling._noise(depths, vocab_size), sampling._heat()
     # Scaling the noise instead of the logits makes 0 greedy, and cannot overflow.
     token = (logits.astype(np.float32) + heat * noise.among()).argmax(-1)
     if sampling.top_k is None or sampling.top_p is None:
-        return Choice(token, health != 0, None)
+        return Choice(token, broken, None)
 
     best, ids = _best_by_blocks(logits, min(sampling.max_top_k, vocab_size))
     best, limit, mass = best.astype(np.float32), sampling.top_k[:, None, None], sampling.top_p[:, None, None]
@@ -79,7 +80,7 @@ def choose_tokens(logits: Tensor, depths: Tensor, sampling: Sampling | None) -> 
     scores = where(kept, best + heat * noise.at(ids), -np.inf)
     among_kept = where(kept & (scores == scores.max(2, keepdims=True)), ids, vocab_size - 1).min(2)
     overflowed = cuts_p & (heat > 0) & (offered < needed) & (best.shape[2] != vocab_size)
-    return Choice(where((cuts_k | cuts_p)[..., 0], among_kept, token), health != 0, overflowed[..., 0])
+    return Choice(where((cuts_k | cuts_p)[..., 0], among_kept, token), broken, overflowed[..., 0])
 
 
 def _best_by_blocks(logits: Tensor, k: int) -> TopK:

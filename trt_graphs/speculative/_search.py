@@ -95,11 +95,11 @@ def beam_search(
         return columns if vocabulary is None else graph.constant(vocabulary)[columns]
 
     rounds: list[_Round] = []
-    state, newest, scores = None, token.clip(0, vocab_size - 1), graph.constant([[0.0]])
+    state, request, newest, scores = None, None, token.clip(0, vocab_size - 1), graph.constant([[0.0]])
     for depth in range(beam_length - 1):
         width = num_beams if depth else 1
         state = head.advance(state, newest.reshape(-1))
-        logits = head.logits(state, width).reshape(batch, width, choices)
+        logits = head.logits(state, request).reshape(batch, width, choices)
         if sampling is not None:
             noise = sampling._noise(graph.constant([[depth]]), vocab_size).among(vocabulary)
             logits = logits.astype(np.float32) + sampling._heat() * noise
@@ -107,7 +107,9 @@ def beam_search(
         newest = ids(column)
         rounds.append(_Round(logits, parent, newest))
         if depth < beam_length - 2:
-            state = batch_take(state.reshape(batch, width, -1), parent).reshape(batch * num_beams, -1)
+            # Gathering each row's context afresh takes less memory than keeping a repeated copy for all rounds.
+            row = (arange_along(parent, 0) * width + parent).reshape(-1)
+            state, request = state[row], row // width
 
     # Follow the final beams back through their parents, so that no round reorders the history.
     drafts, rows = [rounds[-1].token], [rounds[-1].parent]

@@ -83,9 +83,10 @@ def prefix_match(beams: Tensor) -> Tensor:
     expect("beams", beams, "int32", _CELLS)
     depth = arange_along(beams, 2)
     beams = where(depth == 0, beams[:, :1, :1], beams)
-    shared = first_true(beams[:, :, None] != beams[:, None])  # [B, nb, nb]: the common prefix's length
+    # [B, nb, nb]: the common prefix's length. An ended cell agrees with nothing, not even itself.
+    shared = first_true((beams[:, :, None] != beams[:, None]) | (beams[:, None] < 0))
     owners = first_true(shared[:, :, None] > depth[..., None])
-    return where(depth < first_true(beams < 0)[..., None], owners, -1)
+    return where(owners < beams.shape[1], owners, -1)
 
 
 def node_index(owners: Tensor) -> Tensor:

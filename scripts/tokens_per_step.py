@@ -1,0 +1,129 @@
+"""Tokens per step for each drafter, beside transformers' prompt lookup. No drafter may change the text.
+
+A step is one pass of the model after the one that reads the prompt. No time is reported: a CPU cannot show a speed-up.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from trt_graphs.decoding import Decoder, TargetModel
+from trt_graphs.decoding._model import silence_transformers
+
+# Written by a language model for this script, so no training text holds them.
+PROMPTS = [
+    "The city council voted on Tuesday to",
+    "Scientists studying the coral reef have found that",
+    "To make a simple tomato sauce, first",
+    "She opened the letter and read the first line:",
+    "The central bank kept interest rates unchanged, saying",
+    "In the second half, the home team",
+    "A hash table is a data structure that",
+    "The old lighthouse keeper had one rule, and it was",
+    "Doctors recommend that adults over fifty",
+    "The treaty, signed at the end of the war,",
+    "My first week at the new job was",
+    "Heavy rain is expected across the region, and",
+    "The company's new phone has a larger screen, but",
+    "When the train finally reached the mountains,",
+    "The difference between weather and climate is",
+    "Police have asked anyone with information to",
+    "The novel follows two sisters who",
+    "Before you install the software, make sure that",
+    "Farmers in the valley say this year's harvest",
+    "The museum's new exhibition explores how",
+]
+TEMPERATURES = (0.0, 0.8)
+
+
+class Chunks:
+    """A transformers streamer that records how many tokens each pass gives."""
+
+    def __init__(self) -> None:
+        self.sizes: list[int] = []
+
+    def put(self, tokens: Any) -> None:
+        self.sizes.append(tokens.numel())
+
+    def end(self) -> None:
+        del self.sizes[:2]  # the prompt, and the pass that read it
+
+
+def transformers_generate(temperature: float, **options: int) -> tuple[list[list[int]], float]:
+    sampling = {"do_sample": True, "temperature": temperature, "top_k": 0} if temperature else {"do_sample": False}
+    texts, sizes = [], []
+    torch.manual_seed(0)
+    for prompt in prompts:
+        ids, chunks = torch.tensor([prompt], device=model.model.device), Chunks()
+        text = model.model.generate(
+            ids, attention_mask=torch.ones_like(ids), max_new_tokens=length, streamer=chunks, **sampling, **options
+        )
+        texts.append(text[0, len(prompt) :].tolist())
+        sizes += chunks.sizes
+    return texts, float(np.mean(sizes))
+
+
+def ours(temperature: float, drafter: str, **params: Any) -> tuple[list[list[int]], list[list[int]]]:
+    """Each prompt's text, and the tokens that each of its steps gave."""
+    gains: list[list[int]] = [[] for _ in prompts]
+    with Decoder(model, drafter, max_batch=len(prompts), sampling=temperature > 0, **params) as decoder:
+        result = decoder.generate(
+            prompts,
+            max_new_tokens=length,
+            temperature=temperature,
+            seed=np.arange(len(prompts)),
+            on_step=lambda step: gains[step.request].append(len(step.new_tokens)),
+        )
+    return result.token_ids, [each[1:] for each in gains]
+
+
+def figure(gains: list[list[int]]) -> str:
+    """The mean, and its standard error over prompts."""
+    tokens, steps = np.array([(sum(each), len(each)) for each in gains]).T
+    picks = np.random.default_rng(0).integers(len(gains), size=(1000, len(gains)))
+    return f"{tokens.sum() / steps.sum():.2f} ± {(tokens[picks].sum(1) / steps[picks].sum(1)).std():.2f}"
+
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--model", default="distilbert/distilgpt2")
+parser.add_argument("--drafter", type=Path, help="A folder that 'trt-graphs train' wrote")
+parser.add_argument("--variants", action="store_true", help="Also the drafter without noise, quantised and restricted")
+parser.add_argument("--max-new-tokens", type=int, default=48)
+parser.add_argument("--prompts", type=int, default=len(PROMPTS))
+options = parser.parse_args()
+
+silence_transformers()
+model, length = TargetModel.load(options.model), options.max_new_tokens
+prompts = [model.encode(prompt) for prompt in PROMPTS[: options.prompts]]
+drafters: dict[str, dict[str, Any]] = {"n-gram": {"drafter": "ngram"}}
+if options.drafter:
+    head, vocabulary = {"drafter": str(options.drafter)}, {"draft_vocab": options.drafter / "draft_vocab.json"}
+    drafters["ReDrafter"] = head
+    if options.variants:
+        drafters["ReDrafter, `draft_noise=false`"] = head | {"draft_noise": False}
+        drafters |= {f"ReDrafter, `weights={kind}`": head | {"weights": kind} for kind in ("int8", "int4")}
+        drafters["ReDrafter, `draft_vocab`"] = head | vocabulary
+        drafters["ReDrafter, `weights=int4` and `draft_vocab`"] = head | vocabulary | {"weights": "int4"}
+
+plain = {temperature: ours(temperature, "none")[0] for temperature in TEMPERATURES}
+differences = sum(a != b for a, b in zip(plain[0], transformers_generate(0)[0], strict=True))
+loops = [len(text) < 8 or len(set(text[-8:])) == 1 for text in plain[0]]
+print(
+    f"{options.model}: {len(prompts)} prompts, up to {length} new tokens. {sum(loops)} greedy texts end in one token,"
+)
+print("repeated, which any drafter can guess.\n")
+print("| Drafter | Greedy | Greedy, without those | Temperature 0.8 |\n|---|---|---|---|")
+lookup = [transformers_generate(temperature, prompt_lookup_num_tokens=4)[1] for temperature in TEMPERATURES]
+print(f"| transformers' prompt lookup, 4 tokens | {lookup[0]:.2f} | | {lookup[1]:.2f} |", flush=True)
+for name, settings in drafters.items():
+    (greedy_texts, greedy), (sampled_texts, sampled) = (ours(temperature, **settings) for temperature in TEMPERATURES)
+    differences += sum(a != b for a, b in zip(greedy_texts + sampled_texts, plain[0] + plain[0.8], strict=True))
+    varied = [each for each, loop in zip(greedy, loops, strict=True) if not loop] or greedy
+    print(f"| {name} | {figure(greedy)} | {figure(varied)} | {figure(sampled)} |", flush=True)
+
+print(f"\n{differences} texts differ: greedy from transformers' generate, or either kind from decoding without drafts.")
+sys.exit(differences > 0)
