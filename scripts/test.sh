@@ -3,6 +3,14 @@
 source "$(dirname "$0")/setup.sh"
 install -e '.[dev]'
 
+# Triton's server needs NumPy 1, so it has an environment of its own. Where that has no wheel, its tests skip.
+if python -c 'import sys; sys.exit(sys.platform != "linux" or sys.version_info >= (3, 13))'; then
+    echo "Installing nvidia-pytriton into .venv-triton" >&2
+    python -m venv --without-pip .venv-triton
+    pip --python .venv-triton/bin/python install --quiet --disable-pip-version-check --no-compile \
+        nvidia-pytriton==0.7.0 -e .
+fi
+
 ruff check
 ruff format --check
 mypy

@@ -6,11 +6,14 @@ import shlex
 import numpy as np
 import pytest
 
+from trt_graphs import Engine
 from trt_graphs._backend import load_backend, why_no_gpu
 from trt_graphs.catalog._load import GRAPHS
+from trt_graphs.check import _check
 from trt_graphs.check._compare import value_mismatch
+from trt_graphs.export import _onnx_arithmetic
 from trt_graphs.graph import _selection
-from trt_graphs.speculative import _mask, _search, _tree, _validate
+from trt_graphs.speculative import _head, _mask, _search, _tree, _validate
 
 
 def rows(out):
@@ -21,8 +24,8 @@ def rows(out):
     "settings",
     [
         "",
-        "--set dtype=float16 --set layout=packed --set greedy=false --set log_probs=true --set beam_length=3",
-        "--set dtype=bfloat16 --set greedy=false --set rnn=false --set beam_length=3",
+        "--set dtype=float16 --set layout=packed --set sampling=true --set log_probs=true --set beam_length=3",
+        "--set dtype=bfloat16 --set rule=redrafter --set greedy=false --set rnn=false --set beam_length=3",
     ],
 )
 def test_every_graph_passes_and_the_report_says_what_ran(cli, settings):
@@ -30,8 +33,9 @@ def test_every_graph_passes_and_the_report_says_what_ran(cli, settings):
     assert status == 0, err
     has_gpu = why_no_gpu(load_backend()) is None
     for graph in GRAPHS:
-        built, cpu, reversed_ties, gpu = rows(out)[graph]
+        built, cpu, reversed_ties, onnx, gpu = rows(out)[graph]
         assert (built[:5], cpu[:2], reversed_ties, gpu[:2] == "ok") == ("built", "ok", "ok", has_gpu)
+        assert onnx[:2] == "ok" or ("bfloat16" in settings and "no bfloat16 kernels" in out)
     assert ("No engine was executed" in out) != has_gpu
 
 
@@ -48,7 +52,7 @@ FAULTS = {
         after(_tree.ancestor_mask, lambda x: x | x[:, :1]),
     ),
     "no sign bit": ("pack_mask", _mask, "_BIT_VALUES", np.maximum(_mask._BIT_VALUES, 0)),
-    "no gate in silu": ("beam_search", _search, "silu", lambda x: x * 0.5),
+    "no gate in silu": ("beam_search", _head, "silu", lambda x: x * 0.5),
     "scores that drift": ("beam_search", _search, "log_softmax", after(_search.log_softmax, lambda x: x * 1.001)),
     "the last of the best beams": (
         "validate_drafts",
@@ -87,6 +91,37 @@ def test_an_index_out_of_range_names_its_layer(cli, monkeypatch):
     status, _, err = cli("check pack_mask")
     assert status == 1
     assert re.search(r"layer 'pack_mask/take\.\d+': index .* is out of range", err)
+
+
+def test_a_dropped_bias_that_half_precision_hides_fails_in_float32(cli, monkeypatch):
+    linear = _head._Linear
+    monkeypatch.setattr(_head, "_Linear", lambda graph, weight, bias=None: linear(graph, weight))
+    status, out, err = cli("check beam_search --set dtype=bfloat16 --set beam_length=3")
+    assert (status, rows(out)["beam_search"][1]) == (1, "FAILED")
+    assert "in float32, at batch 4" in err
+    assert "dtype=float32" in err.splitlines()[-1]
+
+
+def test_a_faulty_export_fails_in_onnx_runtime_alone(cli, monkeypatch):
+    monkeypatch.setitem(_onnx_arithmetic._REDUCTIONS, "SUM", "ReduceMax")
+    status, out, err = cli("check pack_mask")
+    assert (status, rows(out)["pack_mask"][1:4]) == (1, ["ok", "ok", "FAILED"])
+    assert "--runner onnxruntime" in err
+
+
+def test_a_plan_that_does_not_load_fails_its_cell_and_keeps_the_report(cli, monkeypatch):
+    """Without a GPU, loading fails in CUDA. With one, it fails in TensorRT, since the plan is not a plan."""
+    monkeypatch.setattr(_check, "why_no_gpu", lambda trt: None)
+    monkeypatch.setattr(_check, "build", after(_check.build, lambda engine: Engine(b"no plan", engine.manifest)))
+    status, out, err = cli("check pack_mask tree_mask")
+    assert status == 1
+    assert rows(out)["pack_mask"][1:] == rows(out)["tree_mask"][1:] == ["ok", "ok", "ok", "FAILED"]
+    assert "pack_mask: runner 'gpu' did not start" in err
+
+
+def test_a_misspelt_parameter_gets_a_suggestion_from_any_target(cli):
+    status, _, err = cli("check pack_mask verify_tree --set vocab_sze=3")
+    assert (status, "Did you mean 'vocab_size'" in err) == (2, True)
 
 
 @pytest.mark.parametrize(("wanted", "got"), [(150_000, 150_001), (0, -(2**31))])

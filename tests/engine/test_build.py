@@ -1,9 +1,11 @@
 import hashlib
+import importlib.metadata
 import signal
 
 import pytest
 
-from trt_graphs import BuildError, Graph, InputError, build, load_recipe
+from trt_graphs import BuildError, Graph, InputError, _log, build, load_recipe
+from trt_graphs._driver import Gpu
 
 BATCH = {"batch": (1, 8)}
 
@@ -54,6 +56,42 @@ def test_a_dynamic_axis_needs_a_range(x):
     x.graph.output("y", -x)
     with pytest.raises(InputError, match="'batch' needs a range"):
         build(x.graph)
+
+
+def test_a_third_length_is_the_one_to_tune_for(x):
+    x.graph.output("y", -x)
+    manifest = build(x.graph, {"batch": (1, 2, 8)}).manifest
+    assert manifest.profile["x"].model_dump() == {"min": [1, 4], "opt": [2, 4], "max": [8, 4]}
+    assert manifest.ranges() == BATCH
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda graph: build(graph.network, BATCH), "takes a Graph from Graph.create, not INetworkDefinition"),
+        (lambda graph: build(graph, {"batch": (1, 9, 8)}), "must rise"),
+        (lambda graph: build(graph, {"batch": 8}), r"\(min, max\) or \(min, opt, max\)"),
+        (lambda graph: build(graph, BATCH, params={"ids": {1, 2}}), r"params\['ids'\] cannot go into the manifest"),
+    ],
+)
+def test_bad_arguments_are_refused(x, call, message):
+    x.graph.output("y", -x)
+    with pytest.raises(InputError, match=message):
+        call(x.graph)
+
+
+@pytest.mark.parametrize("gpu", [None, Gpu("any", 89)])
+def test_an_old_driver_is_the_cause_only_where_there_is_a_gpu(monkeypatch, gpu):
+    monkeypatch.setattr(_log, "find_gpu", lambda: gpu)
+    assert _log.Message("ERROR", "(cudaError 35: CUDA driver version is insufficient)").is_error == bool(gpu)
+
+
+def test_polygraphy_finds_the_cuda_runtime_that_is_installed_with_us():
+    from polygraphy.cuda.cuda import _find_cuda_lib_dirs
+
+    files = importlib.metadata.files("nvidia-cuda-runtime-cu12")
+    (library,) = (file.locate() for file in files if file.name.startswith("libcudart.so"))
+    assert str(library.parent) in _find_cuda_lib_dirs()
 
 
 def test_ctrl_c_cancels_a_build_and_the_next_one_works():

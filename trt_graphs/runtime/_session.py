@@ -8,6 +8,9 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
+import numpy as np
+
+from .._dtypes import Array
 from .._errors import InputError
 from .._feeds import conform
 from ..cpu import Evaluator
@@ -110,8 +113,9 @@ class Session:
 
     def _checked(self, feeds: dict[str, Any]) -> tuple[dict[str, Any], Any]:
         """The feeds, ready to run, and their device if they are PyTorch's."""
-        place, arrays = self._place(feeds), feeds
-        if place is not None:
+        if (place := self._place(feeds)) is None:
+            arrays = {name: _as_array(name, values) for name, values in feeds.items()}
+        else:
             from . import _torch
 
             types = {name: spec.dtype for name, spec in self._specs.items()}
@@ -134,6 +138,13 @@ class Session:
         if place is not None and "cpu" not in (place.type, self.device) and str(place) != self.device:
             raise InputError(f"input '{first}' is on {place}, but the engine is on {self.device}.")
         return place
+
+
+def _as_array(name: str, values: Any) -> Array:
+    try:
+        return np.asarray(values)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"input '{name}' is not an array or a PyTorch tensor: {error}") from None
 
 
 class Replay:
