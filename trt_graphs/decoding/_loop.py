@@ -62,7 +62,7 @@ class Decoder:
         self._stop_tokens = np.array([*(model.stop_tokens if stop_tokens is None else stop_tokens), -1])
         known = f"the vocabulary has {model.vocab_size} ids"
         refuse("stop_tokens", self._stop_tokens, self._stop_tokens >= model.vocab_size, known)
-        self._stages = _steps.Stages()
+        self._stages = _steps.Stages(model.model.device)
         verifier = {"max_batch": max_batch, "sampling": sampling, "max_top_k": max_top_k, "layout": "packed"}
         verifier |= {"max_stop_tokens": len(self._stop_tokens)}
         self._step, self._nodes = _steps.load_step(self._stages, model, drafter, verifier, params)
@@ -98,7 +98,7 @@ class Decoder:
         from_prompts = True
 
         while True:
-            outputs = self._step(tree | settings | {name: _array(x) for name, x in rows._asdict().items()}, texts)
+            outputs = self._step(tree | settings | rows._asdict(), texts)
             for b in np.flatnonzero(outputs["num_new"]).tolist():
                 record = _record(b, tree, outputs)
                 texts[b] += record.new_tokens
@@ -157,10 +157,6 @@ class Decoder:
         if settings["top_k"].max() > self._max_top_k or ((settings["top_p"] < 1).any() and not self._max_top_k):
             raise InputError(f"this top_k or top_p needs a Decoder with a max_top_k above {self._max_top_k}.")
         return settings
-
-
-def _array(tensor: Any) -> Array:
-    return np.asarray(tensor.float().cpu().numpy())
 
 
 def _record(b: int, tree: dict[str, Array], outputs: dict[str, Array]) -> StepRecord:

@@ -8,25 +8,22 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+import torch
 
-from .._backend import why_no_gpu
 from .._dtypes import Array
 from .._errors import require_choice
-from .._feeds import conform, input_specs
 from ..catalog import Recipe, load_recipe
 from ..catalog._beams import BeamRecipe
 from ..catalog._ngram_draft import MAX_HISTORY, NgramDraft
 from ..catalog._redrafter_step import RedrafterStep
-from ..cpu import Evaluator
-from ..engine import build
-from ..engine._gpu import on_gpu
+from ..runtime import load
 from ..speculative import Status
 from ._model import TargetModel
 
 _NGRAM_PARAMS = ("num_beams", "beam_length", "max_ngram")
 _HEAD_PARAMS = ("num_beams", "beam_length", "draft_top_k", "draft_noise", "draft_vocab", "weights")
 
-Arrays: TypeAlias = dict[str, Array]
+Arrays: TypeAlias = dict[str, Any]
 # From the tensors of a step and each request's text so far, to the step's outputs.
 Step: TypeAlias = Callable[[Arrays, Sequence[Sequence[int]]], Arrays]
 
@@ -34,34 +31,37 @@ Step: TypeAlias = Callable[[Arrays, Sequence[Sequence[int]]], Arrays]
 class Stages:
     """Runs graphs, as engines where there is a GPU and in the evaluator otherwise, and times each by name."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: Any) -> None:
+        self._device = device  # the model's, so that its logits need no copy
         self.seconds: dict[str, float] = collections.defaultdict(float)
         self.on_gpu = False
-        self._engines = contextlib.ExitStack()
+        self._sessions = contextlib.ExitStack()
 
     @contextlib.contextmanager
     def timing(self, name: str) -> Iterator[None]:
         start = time.perf_counter()
         yield
+        if self._device.type == "cuda":
+            torch.cuda.synchronize(self._device)
         self.seconds[name] += time.perf_counter() - start
 
     def load(self, recipe: Recipe) -> Callable[[Mapping[str, Any]], Arrays]:
         """A function that runs the graph on those of its arguments that the graph reads."""
-        graph = recipe.define()
-        specs = input_specs(graph.network)
-        self.on_gpu = why_no_gpu(graph._trt) is None
-        execute: Callable[[Arrays], Arrays] = Evaluator(graph.network)
-        if self.on_gpu:
-            execute = self._engines.enter_context(on_gpu(graph._trt, build(graph, recipe.ranges(), name=recipe.name)))
+        session = self._sessions.enter_context(load(recipe, "auto"))
+        self.on_gpu = session.device != "cpu"
 
         def run(tensors: Mapping[str, Any]) -> Arrays:
             with self.timing(recipe.name):
-                return execute(conform(specs, {spec.name: tensors[spec.name] for spec in specs})[0])
+                feeds = {
+                    each.name: torch.as_tensor(tensors[each.name]).to(self._device, getattr(torch, each.dtype))
+                    for each in session.inputs
+                }
+                return {name: tensor.cpu().numpy() for name, tensor in session(feeds).items()}
 
         return run
 
     def close(self) -> None:
-        self._engines.close()
+        self._sessions.close()
 
 
 def check_params(drafter: str | os.PathLike[str], params: Mapping[str, Any]) -> None:
