@@ -2,12 +2,14 @@
 
 import re
 import shlex
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from trt_graphs import Engine
 from trt_graphs._backend import load_backend, why_no_gpu
+from trt_graphs.catalog import _beam_search
 from trt_graphs.catalog._load import GRAPHS
 from trt_graphs.check import _check
 from trt_graphs.check._compare import value_mismatch
@@ -93,9 +95,13 @@ def test_an_index_out_of_range_names_its_layer(cli, monkeypatch):
     assert re.search(r"layer 'pack_mask/take\.\d+': index .* is out of range", err)
 
 
-def test_a_dropped_bias_that_half_precision_hides_fails_in_float32(cli, monkeypatch):
-    linear = _head._Linear
-    monkeypatch.setattr(_head, "_Linear", lambda graph, weight, bias=None: linear(graph, weight))
+def test_a_wrong_bias_that_half_precision_hides_fails_in_float32(cli, monkeypatch):
+    def shrink_a_bias(hidden, token, drafter, search=_beam_search.beam_search, **options):
+        *others, last = drafter.blocks
+        last = last._replace(bias=last.bias * last.bias.dtype.type(0.9))
+        return search(hidden, token, replace(drafter, blocks=(*others, last)), **options)
+
+    monkeypatch.setattr(_beam_search, "beam_search", shrink_a_bias)
     status, out, err = cli("check beam_search --set dtype=bfloat16 --set beam_length=3")
     assert (status, rows(out)["beam_search"][1]) == (1, "FAILED")
     assert "in float32, at batch 4" in err

@@ -88,7 +88,7 @@ def check(
             if outcome.stopped:
                 return outcome
 
-    # The room that half precision needs for rounding can hide a small fault, such as a missing bias.
+    # The room that half precision needs for rounding can hide a small fault, such as a wrong bias.
     if not outcome.has_plugin and (twin := _float32_twin(recipe)):
         del functions, working, graph  # each holds the weights
         outcome.has_twin, sizes = True, cases[len(cases) // 2]
