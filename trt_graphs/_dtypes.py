@@ -1,11 +1,12 @@
 """Element types. The library speaks NumPy's, and translates at TensorRT's door."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ._errors import InputError
 
@@ -39,6 +40,14 @@ def is_float(dtype: DType) -> bool:
 
 def is_integer(dtype: DType) -> bool:
     return dtype.kind in "iu"
+
+
+def float_type(dtype: DTypeLike) -> DType:
+    """`dtype` as a NumPy type, provided that it is one for floats."""
+    with contextlib.suppress(TypeError):
+        if is_float(found := np.dtype(dtype)):
+            return found
+    raise InputError(f"{dtype!r} is not a float type. Choose from: float32, float16, bfloat16.")
 
 
 def epsilon(dtype: DType) -> float:

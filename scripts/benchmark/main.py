@@ -1,7 +1,7 @@
 """Build each graph beside a baseline that follows upstream's formulation, and print what they cost.
 
-The builder's figures are for float16. ONNX Runtime is timed on the CPU in float32, with a narrower drafter. Where there
-is a GPU, both engines are timed under CUDA graph replay too. At the default sizes it needs 16 GB of memory.
+The builder's figures are for float16. ONNX Runtime is timed on one core in float32, with a narrower drafter. Where
+there is a GPU, both engines are timed under CUDA graph replay too. At the default sizes it needs 16 GB of memory.
 """
 
 import argparse

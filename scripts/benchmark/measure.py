@@ -67,7 +67,7 @@ def best_seconds(work: Callable[[], object]) -> float:
 
 
 def onnx_runtime_seconds(graph: Graph, batches: list[int]) -> dict[int, float]:
-    run = in_onnx_runtime(graph)
+    run = in_onnx_runtime(graph, threads=1)
     return {batch: best_seconds(functools.partial(run, feeds_for(graph, batch))) for batch in batches}
 
 

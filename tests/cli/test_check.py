@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from trt_graphs import Engine
+from trt_graphs import Engine, Tensor
+from trt_graphs import graph as ops
 from trt_graphs._backend import load_backend, why_no_gpu
 from trt_graphs.catalog import _beam_search
 from trt_graphs.catalog._load import GRAPHS
@@ -15,7 +16,7 @@ from trt_graphs.check import _check
 from trt_graphs.check._compare import value_mismatch
 from trt_graphs.export import _onnx_arithmetic
 from trt_graphs.graph import _selection
-from trt_graphs.speculative import _head, _mask, _search, _tree, _validate
+from trt_graphs.speculative import _ancestry, _head, _mask, _ngram, _search, _step, _tree, _validate
 
 
 def rows(out):
@@ -45,6 +46,19 @@ def after(function, change):
     return lambda *args, **options: change(function(*args, **options))
 
 
+def last_argmax(x, axis, original=Tensor.argmax):
+    return x.shape[-1] - 1 - original(x[..., ::-1], axis)
+
+
+def highest_first(x, k, largest=True):
+    """For `top_values`: a tied pair of tokens comes in the wrong order."""
+    found = ops.top_values(x, k, largest=largest)
+    if largest:
+        return found
+    swapped = ops.concatenate([found[..., 1::-1], found[..., 2:]], -1)
+    return ops.where(found[..., 1:2] == found[..., :1] + 1, swapped, found)
+
+
 FAULTS = {
     "positions off by one": ("beams_to_tree", _tree, "tree_positions", after(_tree.tree_positions, lambda x: x + 1)),
     "padding in the mask": (
@@ -65,6 +79,12 @@ FAULTS = {
             passed.shape[1] - 1 - original(passed[:, ::-1]).beam_index,
         ),
     ),
+    "the highest of tied tokens": ("beam_search", _search, "top_values", highest_first),
+    "a uniform that passes at its threshold": ("validate_drafts", _validate, "exp", lambda x: ops.exp(x) + 1e-30),
+    "the last largest logit": ("verify_tree", Tensor, "argmax", last_argmax),
+    "no grandparents": ("tree_mask", _ancestry, "batch_take", lambda x, index, fill: index * 0 - 1),
+    "matches of one token": ("ngram_draft", _ngram, "first_true", after(ops.first_true, lambda x: x.clip(0, 1))),
+    "the root's hidden state": ("redrafter_step", _step, "maximum", lambda x, floor: x * 0),
     "no residual": ("validate_drafts", _validate, "maximum", lambda x, floor: abs(x)),
 }
 

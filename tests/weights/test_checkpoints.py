@@ -170,6 +170,11 @@ def test_saving_replaces_a_drafter_and_no_other_model(folder):
         save_drafter(DRAFTER, folder)
 
 
+def test_an_unknown_type_is_named(folder):
+    with pytest.raises(InputError, match="'fp16' is not a float type"):
+        load(folder, "fp16")
+
+
 def test_only_the_shard_with_the_table_is_read(tmp_path):
     table = {"model.embed_tokens.weight": DRAFTER.embedding, "lm_head.weight": DRAFTER.embedding + 1}
     replace_weights(tmp_path, "model.safetensors", table, shards=2)

@@ -16,7 +16,7 @@ from ._upstream_rule import UpstreamRule
 from ._verify_tree import VerifyingRecipe
 
 _Part = TypeVar("_Part", bound=Recipe)
-_ONLY_WITH = {"lossless": ("sampling", "max_top_k", "max_stop_tokens", "draft_noise"), "redrafter": ("greedy",)}
+_ONLY_LOSSLESS = ("max_top_k", "max_stop_tokens", "draft_noise")
 
 
 class RedrafterStep(DraftingRecipe, VerifyingRecipe):
@@ -28,14 +28,16 @@ class RedrafterStep(DraftingRecipe, VerifyingRecipe):
         "lossless", description="Exact, or TensorRT-LLM's biased step under its tensor names"
     )
     draft_noise: bool = Field(True, description="With sampling, rank the drafts under the verifier's noise")
-    greedy: bool = Field(True, description="With rule=redrafter: false samples")
+    greedy: bool = Field(True, description="The opposite of sampling, under upstream's name")
 
     def _completed(self) -> Self:
-        for rule, names in _ONLY_WITH.items():
-            for name in names:
-                if rule != self.rule and getattr(self, name) != type(self).model_fields[name].default:
-                    switch = "sampling=true" if self.rule == "lossless" else "greedy=false"
-                    raise InputError(f"{name} applies only with rule={rule}. With rule={self.rule}, {switch} samples.")
+        if self.sampling == self.greedy:  # only one of the two names for this switch was set
+            if {"sampling", "greedy"} <= self.model_fields_set:
+                raise InputError("sampling and greedy are opposites, but have the same value. Set only one.")
+            return self.model_copy(update={"sampling": True, "greedy": False})._completed()
+        for name in _ONLY_LOSSLESS if self.rule == "redrafter" else ():
+            if getattr(self, name) != type(self).model_fields[name].default:
+                raise InputError(f"{name} applies only with rule=lossless.")
         return super()._completed()
 
     @property

@@ -87,7 +87,7 @@ class ValidateDrafts(BeamRecipe, RowsRecipe):
         if not self.greedy:
             feeds["inverse_temperature"] = rng.uniform(0.3, 2, batch).astype(np.float32)
         # The ends of the range: 0 passes only what the target allows, and 1 not even a certain draft.
-        feeds["uniforms"][2::8, :, 0], feeds["uniforms"][6::8, :, -1] = 0, 1
+        feeds["uniforms"][2::8], feeds["uniforms"][6::8, :, -1] = 0, 1
         settle_close_calls(feeds)
         feeds |= {name: self._lay_out(feeds[name], lengths, sizes) for name in ("logits", "hidden")}
         return feeds | {"lengths": lengths} if self._packed else feeds

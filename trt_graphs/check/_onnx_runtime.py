@@ -20,11 +20,12 @@ def why_no_onnx_runtime(graph: Graph) -> str | None:
     return None
 
 
-def in_onnx_runtime(graph: Graph) -> Callable[[Mapping[str, Array]], dict[str, Array]]:
+def in_onnx_runtime(graph: Graph, threads: int = 0) -> Callable[[Mapping[str, Array]], dict[str, Array]]:
     """A function that runs the exported graph. ONNX Runtime's errors have no base class but `Exception`."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads  # 0 is every core
     options.log_severity_level = 4  # errors are raised as well
     # Its fused kernels for quantised weights round the activations too, which is another computation.
     options.add_session_config_entry("session.disable_quant_qdq", "1")

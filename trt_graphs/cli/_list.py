@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import typer
 from pydantic.fields import FieldInfo
 
+from .._errors import InputError
 from .._feeds import TensorSpec, shape_text
 from ..catalog import Recipe
 from ..catalog._load import GRAPHS, find_target
@@ -16,6 +17,8 @@ def list_graphs(
     settings: SetOption = None,
 ) -> None:
     """List the graphs, or one graph's parameters and tensors."""
+    if graph is None and settings:
+        raise InputError("--set needs a graph: trt-graphs list GRAPH --set KEY=VALUE.")
     if graph is None:
         print_table(["graph", "what it does"], ((name, entry.__doc__) for name, entry in GRAPHS.items()))
         return

@@ -13,6 +13,7 @@ from .._backend import module_of
 from .._dtypes import Array, DType, from_trt, int4
 from .._errors import EvaluationError
 from .._feeds import conform, input_specs
+from ..graph import Graph
 from . import _arithmetic, _movement
 from ._step import Implementation, LayerError, Step
 
@@ -29,7 +30,7 @@ class _Node:
 
 
 def evaluate(network: Any, feeds: Mapping[str, ArrayLike], *, reverse_ties: bool = False) -> dict[str, Array]:
-    """Run an `INetworkDefinition` on the CPU, whoever defined it, and return its outputs by name.
+    """Run a `Graph` or an `INetworkDefinition` on the CPU, whoever defined it, and return its outputs by name.
 
     What TensorRT leaves undefined raises an `EvaluationError` that names the layer: an index out of
     range, a repeated scatter index, integer overflow and integer division by zero. `reverse_ties` makes
@@ -42,6 +43,7 @@ class Evaluator:
     """`evaluate` for many calls: it reads the network once, so finish the network first."""
 
     def __init__(self, network: Any, *, reverse_ties: bool = False) -> None:
+        network = network.network if isinstance(network, Graph) else network
         trt = module_of(network)
         self._network = network
         self._reverse_ties = reverse_ties

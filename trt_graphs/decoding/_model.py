@@ -55,7 +55,7 @@ class TargetModel:
             model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype, trust_remote_code=False)
             tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         except Exception as error:  # the hub's client, the file formats and each architecture have their own
-            raise InputError(f"cannot load the model '{name}': {_first_line(error)}") from None
+            raise InputError(f"cannot load the model '{name}' from a folder or the hub: {_first_line(error)}") from None
         return cls(model.to(device), tokenizer)
 
     @property

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
-from .._dtypes import Array
+from .._dtypes import Array, float_type
 from .._errors import InputError
 from .._files import read_json, replacing, require_folder
 from ._drafter import Drafter, Linear
@@ -109,7 +109,7 @@ def load_drafter(
         )
 
     def read(name: str) -> Array:
-        array = store.read(stored[name], None if dtype is None else np.dtype(dtype))
+        array = store.read(stored[name], None if dtype is None else float_type(dtype))
         if array.shape != shapes[name]:
             raise InputError(
                 f"'{stored[name]}' in {folder} has shape {array.shape}, but its config.json calls for "

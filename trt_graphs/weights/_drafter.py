@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .._dtypes import Array, convert, is_float
+from .._dtypes import Array, convert, float_type, is_float
 from .._errors import InputError
 
 
@@ -85,7 +85,7 @@ class Drafter:
         """The same drafter in another float type. A weight too large for that type is refused."""
 
         def cast(array: Array) -> Array:
-            return convert(array, np.dtype(dtype), "a weight of the drafter")
+            return convert(array, float_type(dtype), "a weight of the drafter")
 
         def cast_layer(layer: Linear) -> Linear:
             return Linear(cast(layer.weight), None if layer.bias is None else cast(layer.bias))
@@ -121,7 +121,7 @@ def random_drafter(
     def normal(scale: float, *shape: int) -> Array:
         values = rng.standard_normal(shape, np.float32)
         values *= scale
-        return values.astype(dtype, copy=False)
+        return values.astype(float_type(dtype), copy=False)
 
     def linear(outputs: int, inputs: int, *, bias: bool) -> Linear:
         return Linear(normal(inputs**-0.5, outputs, inputs), normal(0.1, outputs) if bias else None)

@@ -4,10 +4,9 @@ import os
 import re
 from pathlib import Path
 
-import numpy as np
 from numpy.typing import DTypeLike
 
-from .._dtypes import Array
+from .._dtypes import Array, float_type
 from .._errors import InputError
 from ._store import TensorStore
 
@@ -37,7 +36,7 @@ def read_table(store: TensorStore, dtype: DTypeLike | None) -> Array:
     if len(names) != 1:
         found = f"several embedding tables ({', '.join(names)})" if names else "no embedding table that is known"
         raise InputError(f"{source} has {found}. Save the table alone in a safetensors file, and pass that.")
-    table = store.read(names[0], None if dtype is None else np.dtype(dtype))
+    table = store.read(names[0], None if dtype is None else float_type(dtype))
     if table.ndim != 2:
         raise InputError(f"'{names[0]}' in {source} has shape {table.shape}, but an embedding table has two axes.")
     return table
