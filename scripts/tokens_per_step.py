@@ -38,6 +38,14 @@ PROMPTS = [
     "The museum's new exhibition explores how",
 ]
 TEMPERATURES = (0.0, 0.8)
+VARIANTS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "no-noise": {"draft_noise": False},
+    "int8": {"weights": "int8"},
+    "int4": {"weights": "int4"},
+    "draft-vocab": {"draft_vocab": "draft_vocab.json"},
+    "int4-draft-vocab": {"weights": "int4", "draft_vocab": "draft_vocab.json"},
+}
 
 
 class Chunks:
@@ -91,7 +99,7 @@ def figure(gains: list[list[int]]) -> str:
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--model", default="distilbert/distilgpt2")
 parser.add_argument("--drafter", type=Path, help="A folder that 'trt-graphs train' wrote")
-parser.add_argument("--variants", action="store_true", help="Also the drafter without noise, quantised and restricted")
+parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=["default"], help="Of that drafter")
 parser.add_argument("--max-new-tokens", type=int, default=48)
 parser.add_argument("--prompts", type=int, default=len(PROMPTS))
 options = parser.parse_args()
@@ -100,14 +108,9 @@ silence_transformers()
 model, length = TargetModel.load(options.model), options.max_new_tokens
 prompts = [model.encode(prompt) for prompt in PROMPTS[: options.prompts]]
 drafters: dict[str, dict[str, Any]] = {"n-gram": {"drafter": "ngram"}}
-if options.drafter:
-    head, vocabulary = {"drafter": str(options.drafter)}, {"draft_vocab": options.drafter / "draft_vocab.json"}
-    drafters["ReDrafter"] = head
-    if options.variants:
-        drafters["ReDrafter, `draft_noise=false`"] = head | {"draft_noise": False}
-        drafters |= {f"ReDrafter, `weights={kind}`": head | {"weights": kind} for kind in ("int8", "int4")}
-        drafters["ReDrafter, `draft_vocab`"] = head | vocabulary
-        drafters["ReDrafter, `weights=int4` and `draft_vocab`"] = head | vocabulary | {"weights": "int4"}
+for variant in options.variants if options.drafter else []:
+    params = {key: options.drafter / x if key == "draft_vocab" else x for key, x in VARIANTS[variant].items()}
+    drafters[f"ReDrafter, {variant}"] = {"drafter": str(options.drafter), **params}
 
 plain = {temperature: ours(temperature, "none")[0] for temperature in TEMPERATURES}
 differences = sum(a != b for a, b in zip(plain[0], transformers_generate(0)[0], strict=True))

@@ -73,6 +73,17 @@ def test_a_checkpoint_drafts_beams_that_the_next_graph_reads(cli, dtype):
     assert np.load("cpu.npz")["tokens"][:, 0].tolist() == [3, 4]
 
 
+def test_run_takes_any_number_of_spare_packed_rows(cli):
+    np.savez("in.npz", logits=np.eye(99, 4, 2), tokens=[[0]], parents=[[-1]], lengths=[1])
+    sizes = "--set max_nodes=1 --set vocab_size=4 --set layout=packed"
+    assert cli(f"run verify_tree {sizes} --inputs in.npz -o out.npz").status == 0
+    assert np.load("out.npz")["new_tokens"][0, 0] == 2
+
+
+def test_a_draft_vocabulary_on_the_command_line(cli):
+    assert "draft_vocab=[9, 4]" in cli("list beam_search --set num_beams=2 --set draft_vocab=9,4").out
+
+
 def test_doctor_names_the_backend_that_auto_takes(cli):
     status, out, _ = cli("doctor")
     assert status == 0

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from trt_graphs.cli._transcript import draw_tree
-from trt_graphs.decoding import StepRecord
+from trt_graphs.decoding import StepRecord, TargetModel
 from trt_graphs.decoding._student import Student
 from trt_graphs.reference._search import draft_step
 
@@ -59,11 +59,17 @@ def test_a_trained_drafter_gains_tokens_and_builds(train, generate, cli, model_f
     assert cli(f"check beam_search --set checkpoint=drafter --set embedding={model_folder}").status == 0
 
 
-def test_the_exported_drafter_is_the_one_that_was_trained(model):
+@pytest.mark.parametrize(("model_type", "config"), [("gpt2", {}), ("phi", {}), ("granite", {"logits_scaling": 8.0})])
+def test_the_exported_drafter_is_the_one_that_was_trained_and_has_the_models_head(tiny, model_type, config):
+    model = TargetModel(tiny(model_type, **config))
+    if model_type == "phi":
+        model.model.lm_head.bias.data.normal_()
     tokens = torch.arange(12).reshape(3, 4)
     hidden = 5 + 3 * torch.randn(3, 4, model.hidden_size)
     student = Student(model, hidden, tokens, num_layers=1)
-    expected = (student(hidden[:, 0], tokens) @ student.head.T)[0].detach()
+    rows = model.read([[1, 2]]).rows
+    np.testing.assert_allclose(student.logits(rows.hidden).log_softmax(-1), rows.logits.log_softmax(-1), atol=1e-4)
+    expected = student.logits(student(hidden[:, 0], tokens))[0].detach()
     drafter, state = student.export(), np.zeros(model.hidden_size, "f4")
     for token, wanted in zip(tokens[0].tolist(), expected, strict=True):
         state, logits = draft_step(drafter, hidden[0, 0].numpy(), state, token)
@@ -80,6 +86,8 @@ def assert_refused(finished, message):
     [
         (f"--prompt {'x' * 96}", "prompt 1 has 96 tokens, but must have 1 to 95"),
         ("--prompt ''", "prompt 1 has 0 tokens"),
+        ("--prompt caf\udce9", "not UTF-8"),
+        ("--prompt x --dtype fp16", "unknown type"),
         ("--prompt x --chat", "has no chat template"),
         ("--prompt x --drafter ngrams", "Did you mean 'ngram'?"),
         ("--prompt x --drafter .", "config.json"),

@@ -54,6 +54,23 @@ def test_text_ends_at_a_stop_token_or_at_the_end_of_the_context(model):
     assert found == [short[: short.index(stop) + 1], plain(model, long, 6)]
 
 
+def test_generations_may_be_interleaved(model):
+    decoder = Decoder(model)
+    first = decoder.steps(torch.tensor([[5, 6]]), max_new_tokens=10)
+    text = next(first).new_tokens
+    decoder.generate([[9] * 7], max_new_tokens=3)
+    assert text + [token for step in first for token in step.new_tokens] == plain(model, [5, 6], 10)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("ignored", ["attention_mask", "position_ids"])
+def test_a_model_that_ignores_the_tree_is_refused_in_any_precision(tiny, dtype, ignored):
+    model = TargetModel(tiny("gpt2").to(dtype)).model
+    model.register_forward_pre_hook(lambda _, args, named: (args, named | {ignored: None}), with_kwargs=True)
+    with pytest.raises(InputError, match="other logits for a tree"):
+        TargetModel(model)
+
+
 def test_a_sliding_window_ends_the_context(tiny):
     model = TargetModel(tiny("mistral", sliding_window=16))
     assert Decoder(model).generate([[5, 6]]).token_ids == [transformers_greedy(model, [5, 6], 14)]
@@ -87,6 +104,7 @@ def test_nan_from_the_model_is_an_error_and_not_a_token(tiny):
     [
         ([], {}, "there are 0 prompts"),
         ([[1], []], {}, "prompt 2 has 0 tokens"),
+        ([5, 6], {}, "prompt 1 must be a sequence of token ids"),
         ([[256]], {}, "token ids run from 0 to 255"),
         ([[1]], {"temperature": 1}, "sampling=True"),
         ([[1]], {"temperature": np.nan}, "'temperature' holds nan"),

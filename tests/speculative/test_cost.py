@@ -29,6 +29,7 @@ def cost(graph, **params):
         ("verify_tree", VERIFY | {"sampling": True}, 6, 64 * KB, 4 * MB),
         ("verify_tree", VERIFY | {"sampling": True, "layout": "packed", "max_stop_tokens": 4}, 9, 64 * KB, 4 * MB),
         ("verify_tree", VERIFY | {"sampling": True, "max_top_k": 64}, 25, 20 * MB, 4 * MB),
+        ("verify_tree", VERIFY | {"sampling": True, "max_top_k": 64, "layout": "packed"}, 30, 20 * MB, 4 * MB),
         ("beam_search", DRAFTER, 50, 17 * MB, 2.01 * DRAFTER_WEIGHTS),
         ("beam_search", DRAFTER | {"weights": "int8"}, 56, 22 * MB, 1.35 * DRAFTER_WEIGHTS),
         ("beam_search", DRAFTER | {"weights": "int4"}, 56, 22 * MB, 1.02 * DRAFTER_WEIGHTS),

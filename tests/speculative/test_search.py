@@ -31,7 +31,7 @@ def sample(drafter, seed=0, batch=2, dtype="float32"):
     drafter=st.fixed_dictionaries(
         {
             "vocab_size": st.integers(9, 90),
-            "exit_dim": st.sampled_from([8, 12]),
+            "exit_dim": st.sampled_from([7, 8, 12]),
             "num_layers": st.integers(0, 2),
             "rnn": st.booleans(),
         }

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from trt_graphs import load_recipe, reference
+from trt_graphs.reference._verify import _candidates
 from trt_graphs.speculative import Status
 
 RECIPES = st.fixed_dictionaries(
@@ -127,6 +128,12 @@ def test_temperature_then_top_k_then_top_p(options, weights, status):
     (counts, flags), weights = draws([0.1, 0.4, 0.2, 0.3], max_top_k=3, **options), np.array(weights)
     assert (flags, counts[weights == 0].sum()) == ({status}, 0)
     assert stats.chisquare(counts[weights > 0], weights[weights > 0] / weights.sum() * counts.sum()).pvalue > 1e-4
+
+
+@pytest.mark.parametrize("tenths", [1, 3, 6])
+def test_top_p_stops_where_it_is_reached_exactly(tenths):
+    assert np.count_nonzero(draws(np.ones(10), 200, max_top_k=10, top_p=tenths / 10)[0]) == tenths
+    assert len(_candidates(np.zeros(10), 1.0, 0, float(np.float32(tenths / 10)), 10)[0]) == tenths
 
 
 def test_top_k_keeps_exactly_the_lowest_of_tied_tokens():

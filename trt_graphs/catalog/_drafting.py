@@ -1,6 +1,7 @@
 """What the graphs that hold a drafter have in common."""
 
 import os
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -63,8 +64,12 @@ class DraftingRecipe(BeamRecipe):
     def _anchored(cls, params: dict[str, Any], folder: Path) -> dict[str, Any]:
         """Every path becomes absolute, so an embedding that stays relative is a hub name."""
         anchored = dict(params)
+        if isinstance(listed := params.get("draft_vocab"), str) and re.fullmatch(
+            r"\[?[0-9 ]*,[0-9, ]*\]?|\[[0-9]+\]", listed
+        ):
+            anchored["draft_vocab"] = re.findall("[0-9]+", listed)
         for key in "checkpoint", "embedding", "draft_vocab":
-            path = params.get(key)
+            path = anchored.get(key)
             if path and isinstance(path, str) and not (key == "embedding" and is_hub_name(path, folder)):
                 anchored[key] = str((folder / os.path.expanduser(path)).absolute())  # noqa: PTH111 (it never raises)
         return anchored

@@ -15,7 +15,7 @@ from ..reference._audit import Mismatch
 from ..speculative import flatten_tree, redrafter_step
 from ._beams_to_tree import BeamsToTree
 from ._noise import noise_of
-from ._recipe import refuse, spec
+from ._recipe import spec
 from ._trees import check_position
 from ._verify_tree import VerifyTree
 
@@ -112,9 +112,6 @@ class LosslessRule:
         return feeds | {"hidden": step._lay_out(hidden.astype(step._float), feeds["lengths"], sizes)}
 
     def check_values(self, feeds: Mapping[str, Array]) -> None:
-        step, hidden, lengths = self._step, feeds["hidden"], feeds["lengths"]
         self._verifier._check_values(feeds)
-        step._check_lengths(feeds, shortest=1)
-        check_position(feeds["position"], 2 * step.beam_length - 1)
-        live = np.arange(hidden.shape[-2]) < (lengths.sum() if step._packed else lengths[:, None])
-        refuse("hidden", hidden, live[..., None] & ~np.isfinite(hidden), "a node's hidden state must be finite")
+        self._step._check_lengths(feeds, shortest=1)
+        check_position(feeds["position"], 2 * self._step.beam_length - 1)

@@ -75,6 +75,10 @@ class Recipe(BaseModel, abc.ABC):
         """The smallest and largest length of each dynamic axis, for `build`."""
         return {"batch": (1, self.max_batch)}
 
+    def _fitted(self, feeds: Mapping[str, Array]) -> Self:
+        """The recipe for one run on `feeds`, with any limit that was left unset made large enough."""
+        return self
+
     def _checked(self, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """The feeds in the engine's types, provided that their shapes and values make sense."""
         advice = "\nChange the graph's sizes with --set, or reshape the input."

@@ -42,6 +42,11 @@ class RowsRecipe(Recipe):
         rows = {"rows": (1, self.max_rows or self.max_batch * self._capacity)}
         return super().ranges() | (rows if self._packed else {})
 
+    def _fitted(self, feeds: Mapping[str, Array]) -> Self:
+        rows = max(np.shape(feeds.get("logits", ()))[:1], default=0)
+        spare = self._packed and self.max_rows is None and rows > self.ranges()["rows"][1]
+        return self.model_copy(update={"max_rows": rows}) if spare else self
+
     def _lay_out(self, padded: Array, lengths: Array, sizes: Mapping[str, int]) -> Array:
         """Sample rows [B, T, ·] in this recipe's layout, with NaN wherever nothing may be read."""
         live = np.arange(self._capacity) < lengths[:, None]

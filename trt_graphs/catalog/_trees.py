@@ -33,6 +33,8 @@ class TreeRecipe(Recipe):
         parents, node = feeds["parents"], np.arange(self.max_nodes)
         drafts = (node > 0) & (node < feeds["lengths"][:, None])
         refuse("parents", parents, drafts & ((parents < 0) | (parents >= node)), "a parent must come before its child")
+        roots = parents[:, :1]
+        refuse("parents", roots, (roots > 0) & (feeds["lengths"][:, None] > 0), "node 0 is the root, and has no parent")
         above = np.where(drafts, node, 0)
         for _ in range(self.max_path - 1):
             above = np.take_along_axis(np.where(drafts, parents, 0), above, 1)

@@ -1,18 +1,15 @@
 import json
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .._errors import InputError, suggest
+from ..graph._selection import MAX_TOP_K
 from ._options import ModelOption, SetOption, load_model, parse_settings
 from ._transcript import Stream, draw_tree
 
 if TYPE_CHECKING:
     from ..decoding import Generation
-
-_ROOM_FOR_TOP_P = 1024
 
 
 def generate(
@@ -22,29 +19,29 @@ def generate(
     max_new_tokens: Annotated[int, typer.Option(min=1, max=2**30)] = 64,
     temperature: Annotated[float, typer.Option(min=0, help="0 is greedy.")] = 0.0,
     seed: Annotated[int, typer.Option(min=-(2**31), max=2**31 - 1, help="Gives one text, with any drafter.")] = 0,
-    top_k: Annotated[int, typer.Option(min=0, help="0 is off.")] = 0,
+    top_k: Annotated[int, typer.Option(min=0, max=MAX_TOP_K, help="0 is off.")] = 0,
     top_p: Annotated[float, typer.Option(min=0, max=1, help="1 is off.")] = 1.0,
+    max_top_k: Annotated[
+        int, typer.Option(min=1, max=MAX_TOP_K, help="The most tokens that --top-p alone can keep.")
+    ] = 1024,
     stop_tokens: Annotated[
         list[int] | None, typer.Option("--stop-token", metavar="ID", min=0, help="Stops as well. May be repeated.")
     ] = None,
     chat: Annotated[bool, typer.Option("--chat", help="Put each prompt in the model's chat template.")] = False,
     trees: Annotated[bool, typer.Option("--trees", help="Draw each step's tree on standard error.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON.")] = False,
+    dtype: Annotated[str, typer.Option(help="The model's type. 'auto' is its own on a GPU, else float32.")] = "auto",
     settings: SetOption = None,
 ) -> None:
     """Decode speculatively with a Hugging Face model. --set takes the drafter's parameters, such as num_beams."""
     params = parse_settings(settings)
-    if drafter not in ("none", "ngram") and not Path(drafter).is_dir():
-        raise InputError(f"the drafter '{drafter}' is not a folder. {suggest(drafter, ['none', 'ngram'])}")
-    target = load_model(model)
     from ..decoding import Decoder, StepRecord
     from ..decoding._steps import check_params
     from ..speculative import Status
 
     check_params(drafter, params)
-    encoded = [target.encode(prompt, chat=chat) for prompt in prompts]
-    for number, tokens in enumerate(encoded, 1):
-        target.check_prompt(tokens, f"prompt {number}")
+    target = load_model(model, dtype)
+    encoded = [target._checked(target.encode(text, chat=chat), f"prompt {i}") for i, text in enumerate(prompts, 1)]
     stream = Stream(target.decode, encoded, [""] * len(prompts) if chat else prompts)
     flags = Status(0)
 
@@ -61,7 +58,7 @@ def generate(
         drafter,
         max_batch=len(prompts),
         sampling=temperature > 0,
-        max_top_k=top_k or (_ROOM_FOR_TOP_P if top_p < 1 else 0),
+        max_top_k=top_k or (max_top_k if top_p < 1 else 0),
         stop_tokens=[*target.stop_tokens, *(stop_tokens or [])],
         **params,
     ) as decoder:
@@ -80,7 +77,11 @@ def generate(
             print("\n\n".join(("" if chat else prompt) + text for prompt, text in zip(prompts, texts, strict=True)))
         _summarise(result, decoder.on_gpu)
     if Status.TOP_P_OVERFLOW in flags:
-        print(f"note: top-p was cut to {_ROOM_FOR_TOP_P} tokens in some steps. --top-k moves that.", file=sys.stderr)
+        print(f"note: top-p was cut to --max-top-k, {max_top_k} tokens, in some steps.", file=sys.stderr)
+    if target.model.dtype.itemsize < 4 and drafter != "none":
+        print(
+            "note: in half precision, a tree can tip the model's near-ties. --dtype float32 is exact.", file=sys.stderr
+        )
     if any(len(a) + len(b) == target.context_length for a, b in zip(encoded, result.token_ids, strict=True)):
         print(f"note: the text reached the model's context length, {target.context_length}.", file=sys.stderr)
 

@@ -19,12 +19,12 @@ BackendOption = Annotated[
 ModelOption = Annotated[str, typer.Option(metavar="NAME", help="A causal language model: a hub name or a folder.")]
 
 
-def load_model(name: str) -> "TargetModel":
+def load_model(name: str, dtype: str = "auto") -> "TargetModel":
     from ..decoding import TargetModel
     from ..decoding._model import silence_transformers
 
     silence_transformers()
-    return TargetModel.load(name)
+    return TargetModel.load(name, dtype)
 
 
 def parse_settings(settings: list[str] | None) -> dict[str, str]:

@@ -46,6 +46,9 @@ def run(
         raise InputError(f"the outputs would replace the inputs in {inputs}. Choose another -o.")
 
     arrays = read_arrays(inputs)
+    if subject.engine is None:
+        recipe = recipe._fitted(arrays)
+        subject = subject._replace(recipe=recipe)
     wanted = {spec.name for spec in recipe._inputs()}
     # Spare arrays are allowed, so that one graph's outputs can feed the next. Beside a gap, they may be typos.
     spare = sorted(arrays.keys() - wanted) if wanted <= arrays.keys() else []

@@ -10,6 +10,7 @@ except ImportError as error:
 
 from ._loop import Decoder, Generation, StepRecord
 from ._model import TargetModel
+from ._reading import Reading
 from ._train import Training, train_drafter
 
-__all__ = ["Decoder", "Generation", "StepRecord", "TargetModel", "Training", "train_drafter"]
+__all__ = ["Decoder", "Generation", "Reading", "StepRecord", "TargetModel", "Training", "train_drafter"]

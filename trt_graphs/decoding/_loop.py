@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike
 from .._dtypes import Array, convert
 from .._errors import EvaluationError, InputError
 from ..catalog._noise import check_sampling
-from ..catalog._recipe import refuse
 from ..speculative import Status
 from . import _steps
 from ._model import TargetModel
@@ -42,9 +41,10 @@ class Generation:
 class Decoder:
     """Speculative decoding of `model`, for up to `max_batch` prompts at a time. Close it to free its engines.
 
-    `drafter` is "none", "ngram" or a folder with a ReDrafter head. It changes the speed, never the text.
-    `sampling` and `max_top_k` build in what a temperature, and then top-k and top-p, need. `stop_tokens` default
-    to the model's. `params` are the drafter's own, such as `num_beams` and `beam_length`.
+    `drafter` is "none", "ngram" or a folder with a ReDrafter head. It does not change the text, unless the model
+    rounds a tree otherwise than plain text: in half precision, that can decide a near-tie. `sampling` and `max_top_k`
+    build in what a temperature, and then top-k and top-p, need. `stop_tokens` default to the model's.
+    `params` are the drafter's own, such as `num_beams` and `beam_length`.
     """
 
     def __init__(
@@ -60,8 +60,8 @@ class Decoder:
     ) -> None:
         self._model, self._max_batch, self._sampling, self._max_top_k = model, max_batch, sampling, max_top_k
         self._stop_tokens = np.array([*(model.stop_tokens if stop_tokens is None else stop_tokens), -1])
-        known = f"the vocabulary has {model.vocab_size} ids"
-        refuse("stop_tokens", self._stop_tokens, self._stop_tokens >= model.vocab_size, known)
+        if (highest := self._stop_tokens.max()) >= model.vocab_size:
+            raise InputError(f"a stop token is {highest}, but the vocabulary has {model.vocab_size} ids, from 0.")
         self._stages = _steps.Stages(model.model.device)
         verifier = {"max_batch": max_batch, "sampling": sampling, "max_top_k": max_top_k, "layout": "packed"}
         verifier |= {"max_stop_tokens": len(self._stop_tokens)}
@@ -86,31 +86,32 @@ class Decoder:
 
         The sampling options are one value, or one for each prompt. Output also ends where the model's context does.
         """
-        model, stages, texts = self._model, self._stages, [list(prompt) for prompt in prompts]
+        model, stages = self._model, self._stages
+        texts = [model._checked(prompt, f"prompt {number}") for number, prompt in enumerate(prompts, 1)]
         settings = self._settings(texts, max_new_tokens, temperature=temperature, seed=seed, top_k=top_k, top_p=top_p)
 
         # The first root is the prompt's last token. It is in the cache already, so the first path adds nothing.
         with stages.timing("model"):
-            rows = model.read_prompts(texts)
+            reading = model.read(texts)
         position = np.array([len(text) - 1 for text in texts])
         tree = _steps.bare_roots([text[-1] for text in texts], position, self._nodes)
         tree |= {"position": position, "budget": np.minimum(max_new_tokens, model.context_length - position - 1)}
         from_prompts = True
 
         while True:
-            outputs = self._step(tree | settings | rows._asdict(), texts)
+            outputs = self._step(tree | settings | reading.rows._asdict(), texts)
             for b in np.flatnonzero(outputs["num_new"]).tolist():
                 record = _record(b, tree, outputs)
                 texts[b] += record.new_tokens
                 yield record
             if not from_prompts:
                 with stages.timing("cache"):
-                    model.keep(outputs["path"])
+                    reading.keep(outputs["path"])
             tree, from_prompts = {name: outputs[f"next_{name}"] for name in _CARRIED}, False
             if not tree["budget"].any():
                 return
             with stages.timing("model"):
-                rows = model.read_trees(tree["tokens"], tree["positions"], tree["mask"], tree["lengths"])
+                reading.read_trees(tree["tokens"], tree["positions"], tree["mask"], tree["lengths"])
 
     def generate(
         self, prompts: Sequence[Sequence[int]], *, on_step: Callable[[StepRecord], None] | None = None, **options: Any
@@ -140,10 +141,8 @@ class Decoder:
         """The inputs that stay the same in every step, provided that the request makes sense."""
         if not 1 <= len(prompts) <= self._max_batch:
             raise InputError(f"there are {len(prompts)} prompts, but this decoder takes 1 to {self._max_batch}.")
-        if max_new_tokens < 1:
-            raise InputError(f"max_new_tokens is {max_new_tokens}, but must be at least 1.")
-        for number, prompt in enumerate(prompts, 1):
-            self._model.check_prompt(prompt, f"prompt {number}")
+        if not isinstance(max_new_tokens, int | np.integer) or not 1 <= max_new_tokens < 2**31:
+            raise InputError(f"max_new_tokens is {max_new_tokens}, but must be one int32 of at least 1.")
         settings = {"stop_tokens": np.tile(self._stop_tokens, (len(prompts), 1))}
         for name, value in options.items():
             if np.shape(value) not in ((), (len(prompts),)):

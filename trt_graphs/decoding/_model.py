@@ -1,28 +1,22 @@
-"""A Hugging Face causal model that reads trees, with a KV cache that keeps only the accepted path."""
+"""A Hugging Face causal model, and the proof that we can drive it."""
 
 from __future__ import annotations
 
-import inspect
+import operator
 import sys
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 import transformers
 
 from .._dtypes import Array
-from .._errors import InputError
+from .._errors import InputError, require_choice
+from ._reading import Reading
 
 _UNLIMITED = 2**30
 _ATTENTION_WINDOWS = ("sliding_window", "attention_chunk_size")
-
-
-class Rows(NamedTuple):
-    """What the model gives for each live node, with requests back to back. Both are PyTorch tensors."""
-
-    logits: Any  # [N, V]
-    hidden: Any  # [N, H], after the final norm
 
 
 class TargetModel:
@@ -40,14 +34,14 @@ class TargetModel:
             raise self._undrivable("its local attention counts cache rows, not positions")
         self.vocab_size, self.hidden_size = model.get_output_embeddings().weight.shape
         self.context_length = _context_length(config)
-        # transformers is renaming this argument.
-        self._cache_keyword = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
         self._probe()
 
     @classmethod
-    def load(cls, name: str) -> TargetModel:
-        """A model from the hub or a folder: on the GPU in its own type, or else on the CPU in float32."""
-        device, dtype = ("cuda", "auto") if torch.cuda.is_available() else ("cpu", torch.float32)
+    def load(cls, name: str, dtype: str = "auto") -> TargetModel:
+        """A model from the hub or a folder, on the GPU if there is one. `auto` is its own type there, else float32."""
+        require_choice("type", dtype, ["auto", "float32", "float16", "bfloat16"])
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+        dtype = "float32" if (device, dtype) == ("cpu", "auto") else dtype
         try:
             config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
             if config.is_encoder_decoder or type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
@@ -56,6 +50,8 @@ class TargetModel:
             tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         except Exception as error:  # the hub's client, the file formats and each architecture have their own
             raise InputError(f"cannot load the model '{name}' from a folder or the hub: {_first_line(error)}") from None
+        if not tokenizer("a", add_special_tokens=False).input_ids:
+            raise InputError(f"the model '{name}' has no tokenizer files.")
         return cls(model.to(device), tokenizer)
 
     @property
@@ -71,6 +67,10 @@ class TargetModel:
 
     def encode(self, text: str, *, chat: bool = False) -> list[int]:
         """The tokens of a prompt: plain text, or with `chat`, a user's message in the model's template."""
+        if self.tokenizer is None:
+            raise InputError("this TargetModel has no tokenizer, so it takes only token ids.")
+        if any("\ud800" <= letter <= "\udfff" for letter in text):  # what Python makes of an argument's stray bytes
+            raise InputError("the text is not UTF-8.")
         if chat and not self.tokenizer.chat_template:
             raise InputError(f"{self.model.name_or_path} has no chat template. Give it plain text.")
         if chat:
@@ -84,88 +84,49 @@ class TargetModel:
         before, whole = (self.tokenizer.decode(ids, **options) for ids in (list(after), [*after, *tokens]))
         return str(whole[len(before) :] if whole.startswith(before) else self.tokenizer.decode(tokens, **options))
 
-    def check_prompt(self, tokens: Sequence[int], what: str = "the prompt") -> None:
-        """Refuse a prompt that the model cannot continue."""
+    def _checked(self, prompt: Sequence[int], what: str) -> list[int]:
+        """A prompt's tokens, provided that the model can continue it."""
+        try:
+            tokens = list(map(operator.index, prompt))
+        except TypeError:
+            raise InputError(f"{what} must be a sequence of token ids.") from None
         if not 0 < len(tokens) < self.context_length:
             raise InputError(
                 f"{what} has {len(tokens)} tokens, but must have 1 to {self.context_length - 1}: "
                 f"the model's context length is {self.context_length}."
             )
         for token in tokens:
-            if not isinstance(token, int | np.integer) or not 0 <= token < self.vocab_size:
+            if not 0 <= token < self.vocab_size:
                 raise InputError(f"{what} holds {token!r}, but token ids run from 0 to {self.vocab_size - 1}.")
+        return tokens
 
-    def read_prompts(self, prompts: Sequence[Sequence[int]]) -> Rows:
-        """Start a new cache that holds `prompts`, and give the row of each one's last token."""
-        self._cache = transformers.DynamicCache()
-        self._cached = np.array([len(prompt) for prompt in prompts])
-        column = np.arange(self._cached.max())
-        tokens = np.array([[*prompt, *[0] * (len(column) - len(prompt))] for prompt in prompts])
-        # Padding lies to the right, where the model's own causal mask hides it.
-        return self._forward(tokens, np.tile(column, (len(prompts), 1)), None, column == self._cached[:, None] - 1)
-
-    def read_trees(self, tokens: Array, positions: Array, mask: Array, lengths: Array) -> Rows:
-        """Read trees, as `beams_to_tree` gives them. Their rows wait behind the cache until `keep` is called."""
-        width = lengths.max()
-        self._tree_start = self._cached.max()
-        sees_cache = np.arange(self._tree_start) < self._cached[:, None, None]
-        sees = np.concatenate([sees_cache.repeat(width, 1), mask[:, :width, :width]], 2)
-        # Drafts past the context's end need some position, though the budget keeps them out of the text.
-        positions = np.minimum(positions[:, :width], self.context_length - 1)
-        return self._forward(tokens[:, :width], positions, sees, np.arange(width) < lengths[:, None])
-
-    def keep(self, path: Array) -> None:
-        """Move the rows of the nodes in `path` [B, P], padded with -1, to the end of each request's cache."""
-        request, depth = np.nonzero(path >= 0)
-        source, destination = self._tree_start + path[request, depth], self._cached[request] + depth
-        self._cached = self._cached + (path >= 0).sum(1)
-        for layer in self._cache.layers:
-            for rows in layer.keys, layer.values:
-                rows[request, :, destination] = rows[request, :, source]
-            layer.keys, layer.values = (rows[:, :, : self._cached.max()] for rows in (layer.keys, layer.values))
-
-    def _forward(self, tokens: Array, positions: Array, sees: Array | None, wanted: Array) -> Rows:
-        device, dtype = self.model.device, self.model.dtype
-        mask = None
-        if sees is not None:  # additive, since eager attention misreads a boolean mask
-            mask = torch.zeros(sees.shape, dtype=dtype).masked_fill(torch.tensor(~sees), torch.finfo(dtype).min)
-            mask = mask[:, None].to(device)
-        hidden = []
-
-        # The head's input is the hidden state that a drafter reads, and only wanted rows need logits.
-        def select(head: Any, inputs: tuple[Any, ...]) -> Any:
-            hidden.append(inputs[0][torch.tensor(wanted, device=device)])
-            return hidden[0][None]
-
-        with torch.no_grad(), self.model.get_output_embeddings().register_forward_pre_hook(select):
-            output = self.model(
-                input_ids=torch.tensor(tokens, dtype=torch.long, device=device),
-                position_ids=torch.tensor(positions, dtype=torch.long, device=device),
-                attention_mask=mask,
-                use_cache=True,
-                **{self._cache_keyword: self._cache},
-            )
-        return Rows(output.logits[0], hidden[0])
+    def read(self, prompts: Sequence[Sequence[int]]) -> Reading:
+        """Read `prompts` into a new cache. Its `rows` are those of each one's last token."""
+        return Reading(self.model, prompts, self.context_length)
 
     def _probe(self) -> None:
-        """Reach one text through a tree with a wrong branch and a padded cache, and compare it with a plain read."""
-        a, b, c, d, wrong = (int(token) for token in np.linspace(0, self.vocab_size - 1, 7)[1:6])
-        branch = np.eye(6, dtype=bool)
-        branch[:, 0] = True
-        ones = np.ones((2, 1), int)
+        """Reach one text through a tree with wrong branches and a padded cache, and compare it with a plain read."""
+        a, b, c, d, wrong, other = (int(token) for token in np.linspace(0, self.vocab_size - 1, 8)[1:7])
+        branches, ones = np.eye(6, dtype=bool) | (np.arange(6) == 0), np.ones((2, 1), int)
+
+        def through_tree(sibling: int, position: int = 2) -> Any:
+            reading = self.read([[a], [sibling] * 6])
+            tokens, positions = ones * [b, *[sibling] * 4, c], ones * [1, *[position] * 5]
+            reading.read_trees(tokens, positions, np.stack([branches] * 2), ones[:, 0] * 6)
+            reading.keep(ones * [0, 5])
+            reading.read_trees(ones * d, ones * (position + 1), ones[..., None] > 0, ones[:, 0])
+            return reading.rows.logits[0].float()
+
+        precision = torch.finfo(self.model.dtype).eps
         try:
-            plain = self.read_prompts([[a, b, c, d]]).logits[0].float()
-            self.read_prompts([[a], [wrong] * 6])
-            tokens, positions = np.array([b, *[wrong] * 4, c]), np.array([1, 2, 2, 2, 2, 2])
-            self.read_trees(ones * tokens, ones * positions, np.stack([branch, branch]), ones[:, 0] * 6)
-            self.keep(ones * [0, 5])
-            drafted = self.read_trees(ones * d, ones * 3, ones[..., None] > 0, ones[:, 0]).logits[0].float()
+            plain, drafted = self.read([[a, b, c, d]]).rows.logits[0].float(), through_tree(wrong)
+            obeys = (plain - drafted).abs().max() <= max(1e-3, 32 * precision) * plain.abs().max()
+            if precision > 1e-4:  # so much rounding hides a fault, but reads of one shape round alike
+                leaked, moved = ((x - drafted).abs().max() for x in (through_tree(other), through_tree(wrong, 9)))
+                obeys &= leaked < moved / 4
         except Exception as error:  # each architecture objects in its own way
-            raise self._undrivable(
-                f"it does not take a tree mask and a plain KV cache ({_first_line(error)})"
-            ) from None
-        tolerance = max(1e-3, 32 * torch.finfo(self.model.dtype).eps) * plain.abs().max()
-        if not (plain - drafted).abs().max() <= tolerance:
+            raise self._undrivable(f"it takes no tree mask or plain KV cache ({_first_line(error)})") from None
+        if not obeys:
             raise self._undrivable("it gives other logits for a tree than for plain text")
 
     def _undrivable(self, reason: str) -> InputError:

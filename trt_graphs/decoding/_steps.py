@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from .._dtypes import Array
-from .._errors import require_choice
+from .._errors import InputError, require_choice, suggest
 from ..catalog import Recipe, load_recipe
 from ..catalog._beams import BeamRecipe
 from ..catalog._ngram_draft import MAX_HISTORY, NgramDraft
@@ -65,7 +65,9 @@ class Stages:
 
 
 def check_params(drafter: str | os.PathLike[str], params: Mapping[str, Any]) -> None:
-    """Refuse a parameter that the drafter does not have."""
+    """Refuse a drafter that is not there, or a parameter that it does not have."""
+    if drafter not in ("none", "ngram") and not os.path.isdir(drafter):  # noqa: PTH112 (it never raises)
+        raise InputError(f"the drafter '{drafter}' is not a folder. {suggest(str(drafter), ['none', 'ngram'])}")
     for name in params:
         require_choice("drafter parameter", name, _NGRAM_PARAMS if drafter in ("none", "ngram") else _HEAD_PARAMS)
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn.functional import linear, silu
 
+from .._dtypes import Array
 from ..weights import Drafter, Linear
 from ._model import TargetModel
 
@@ -22,7 +25,7 @@ class Student(nn.Module):  # type: ignore[misc]
     def __init__(self, model: TargetModel, hidden: Any, tokens: Any, num_layers: int) -> None:
         super().__init__()
         self.embedding = model.model.get_input_embeddings().weight.detach().float()
-        head = model.model.get_output_embeddings().weight.detach().float()
+        head, self.bias = _linear_head(model, tokens[0].tolist())
         size, used = model.hidden_size, tokens.ravel()[:16384]
         self.head = head - head[used].mean(0)  # the same softmax, without the part that all tokens share
         self._hidden_std, self._hidden_mean = torch.std_mean(hidden, (0, 1))
@@ -49,12 +52,16 @@ class Student(nn.Module):  # type: ignore[misc]
             x = x + silu(block(x))
         return self.out(x) * self._head_scale
 
+    def logits(self, hidden: Any, tokens: Any = slice(None)) -> Any:
+        """The model's logits for `tokens`, give or take a constant, from true or predicted hidden states."""
+        return linear(hidden, self.head[tokens], None if self.bias is None else self.bias[tokens])
+
     def export(self) -> Drafter:
         def layer(*tensors: Any) -> Linear:
             return Linear(*(tensor.detach().cpu().numpy().copy() for tensor in tensors))
 
         rnn_w, from_hidden = self.rnn_w.weight / self._token_std, self.from_hidden.weight / self._hidden_std
-        return Drafter(
+        drafter = Drafter(
             embedding=self.embedding.cpu().numpy(),
             rnn_w=layer(rnn_w),
             rnn_u=layer(self.rnn_u.weight, self.rnn_u.bias - linear(self._token_mean, rnn_w)),
@@ -65,3 +72,31 @@ class Student(nn.Module):  # type: ignore[misc]
             blocks=tuple(layer(block.weight, block.bias) for block in self.blocks),
             head=layer(self.head @ (self.out.weight * self._head_scale)),
         )
+        return drafter if self.bias is None else _with_bias(drafter, self.bias.cpu().numpy())
+
+
+def _linear_head(model: TargetModel, prompt: list[int]) -> tuple[Any, Any]:
+    """The weight and bias that give the model's logits, with any factor that the model applies after its head."""
+    layer, rows = model.model.get_output_embeddings(), model.read([prompt]).rows
+    with torch.no_grad():
+        before, after = (x.float() - x.float().mean() for x in (layer(rows.hidden), rows.logits))
+        factor = (before * after).sum() / (before * before).sum()
+        return layer.weight.float() * factor, None if layer.bias is None else layer.bias.float() * factor
+
+
+def _with_bias(drafter: Drafter, bias: Array) -> Drafter:
+    """Apple's head has no bias, so it becomes a column that reads a constant 1. Zero columns keep the width aligned."""
+    extra = 256 if drafter.hidden_size == 128 else 128  # twice the hidden size would mean no input_proj
+    first = np.eye(1, extra, dtype=np.float32)[0]
+
+    def widened(layer: Linear | None, columns: int, added_bias: Array) -> Linear:
+        assert layer is not None
+        assert layer.bias is not None
+        return Linear(np.pad(layer.weight, ((0, extra), (0, columns))), np.concatenate([layer.bias, added_bias]))
+
+    return dataclasses.replace(
+        drafter,
+        input_proj=widened(drafter.input_proj, 0, first),
+        blocks=tuple(widened(block, extra, 0 * first) for block in drafter.blocks),
+        head=Linear(np.concatenate([drafter.head.weight, bias[:, None] * first], 1)),
+    )

@@ -55,8 +55,11 @@ def train_drafter(
     The head is the model's own, behind a small RNN and `num_layers` blocks as wide as the model. The last
     twentieth of the text is held out. Every hidden state is kept in memory: 4·`tokens`·H bytes.
     """
-    if tokens < 1 or not 0 < epochs < math.inf or num_layers < 0 or seed < 0:
-        raise InputError("tokens and epochs must be above 0, and num_layers and seed at least 0.")
+    for name, value, limit in ("tokens", tokens, 10**9), ("epochs", epochs, 1000):
+        if not 0 < value <= limit:
+            raise InputError(f"{name} is {value}, but must be above 0 and at most {limit:,}.")
+    if num_layers < 0 or seed < 0:
+        raise InputError("num_layers and seed must be at least 0.")
     length = min(_CONTINUATION_LENGTH, model.context_length - _PROMPT_LENGTH)
     if not 2 <= beam_length <= length // 2:
         raise InputError(f"beam_length is {beam_length}, but must be between 2 and {length // 2}.")
@@ -81,10 +84,8 @@ def train_drafter(
         training, held_out = (_Texts(*(x[part] for x in texts)) for part in (slice(count), slice(count, None)))
         seen = torch.cat([training.tokens, training.likeliest]).ravel().cpu()
         # The text itself ranks the tokens that the continuations did not use.
-        counts = seen.bincount(minlength=model.vocab_size) + torch.tensor(ids).bincount(
-            minlength=model.vocab_size
-        ) / len(ids)
-        by_frequency = counts.argsort(descending=True, stable=True).to(texts.tokens.device)
+        written, given = (x.bincount(minlength=model.vocab_size) for x in (seen, torch.tensor(ids)))
+        by_frequency = (written + given / len(ids)).argsort(descending=True, stable=True).to(texts.tokens.device)
 
         student = Student(model, training.hidden, training.tokens, num_layers)
         steps = math.ceil(epochs * count * length / _BATCH)
@@ -93,31 +94,32 @@ def train_drafter(
 
 
 def _continue(model: TargetModel, prompts: Any, length: int, on_progress: Callable[[str, int, int], None]) -> _Texts:
-    """Mostly greedy continuations, with some sampled tokens, so that the drafter serves both kinds of decoding."""
+    """Continuations that serve both kinds of decoding.
+
+    One in six is greedy. The others are steered: some of their tokens are sampled, and none repeats for ever.
+    """
     shape, device = (len(prompts), length), model.model.device
     texts = _Texts(torch.empty(*shape, model.hidden_size, device=device), *torch.empty(2, *shape, device=device).long())
     for start in range(0, len(prompts), _PROMPTS_AT_ONCE):
         part = slice(start, start + _PROMPTS_AT_ONCE)
         batch = len(prompts[part])
-        rows = model.read_prompts(prompts[part].tolist())
+        reading = model.read(prompts[part].tolist())
+        steered = torch.arange(batch, device=device)[:, None] % 6 > 0
         for i in range(length):
             on_progress("Continuing the text", start * length + i * batch, math.prod(shape))
-            logits, candidates = rows.logits.float().topk(min(40, model.vocab_size))
-            if i >= 3:  # a token that repeats for ever teaches nothing more
-                recent = texts.tokens[part, None, i - 3 : i]
-                logits = logits.masked_fill((candidates[..., None] == recent).all(-1), -math.inf)
-            temperature = 0.8 * (torch.rand(batch, 1, device=device) < 0.4)
+            logits, candidates = reading.rows.logits.float().topk(min(40, model.vocab_size))
+            if i >= 3:
+                repeats = (candidates[..., None] == texts.tokens[part, None, i - 3 : i]).all(-1)
+                logits = logits.masked_fill(repeats & steered, -math.inf)
+            temperature = 0.8 * (steered & (torch.rand(batch, 1, device=device) < 0.4))
             noise = -torch.empty_like(logits).exponential_().clamp(min=1e-20).log()
             token = candidates.gather(1, (logits + temperature * noise).argmax(1, keepdim=True))[:, 0]
-            texts.hidden[part, i], texts.tokens[part, i], texts.likeliest[part, i] = (
-                rows.hidden,
-                token,
-                candidates[:, 0],
-            )
+            for store, column in zip(texts, (reading.rows.hidden, token, candidates[:, 0]), strict=True):
+                store[part, i] = column
             if i + 1 < length:
                 tree = bare_roots(token.tolist(), np.full(batch, _PROMPT_LENGTH + i), 1)
-                rows = model.read_trees(tree["tokens"], tree["positions"], tree["mask"], tree["lengths"])
-                model.keep(np.zeros((batch, 1), int))
+                reading.read_trees(tree["tokens"], tree["positions"], tree["mask"], tree["lengths"])
+                reading.keep(np.zeros((batch, 1), int))
     return texts
 
 
@@ -143,9 +145,9 @@ def _fit(
         others = torch.cat([torch.randint(limit, (192,)) for limit in (4 * _COMMON_TOKENS, len(by_frequency))])
         listed = [by_frequency[:_COMMON_TOKENS], by_frequency[others % len(by_frequency)]]
         shortlist = torch.cat([*listed, texts.likeliest[text, at + 1].ravel(), texts.tokens[text, at].ravel()]).unique()
-        head = student.head[shortlist]
-        teacher = (texts.hidden[text, at + 1] @ head.T / _TEACHER_TEMPERATURE).softmax(-1)
-        drafted = (student(texts.hidden[text[:, 0], at[:, 0]], texts.tokens[text, at]) @ head.T).log_softmax(-1)
+        teacher = (student.logits(texts.hidden[text, at + 1], shortlist) / _TEACHER_TEMPERATURE).softmax(-1)
+        predicted = student(texts.hidden[text[:, 0], at[:, 0]], texts.tokens[text, at])
+        drafted = student.logits(predicted, shortlist).log_softmax(-1)
         loss = -((teacher * drafted).sum(-1).mean(0) * importance).sum() / importance.sum()
         optimizer.zero_grad()
         loss.backward()
@@ -159,6 +161,6 @@ def _accuracy(student: Student, texts: _Texts, depth: int) -> list[float]:
     right = []
     with torch.no_grad():
         for start in range(0, texts.tokens.shape[1] - depth, 2):
-            logits = student(texts.hidden[:, start], texts.tokens[:, start : start + depth]) @ student.head.T
+            logits = student.logits(student(texts.hidden[:, start], texts.tokens[:, start : start + depth]))
             right.append(logits.argmax(-1) == texts.likeliest[:, start + 1 : start + 1 + depth])
     return list(torch.cat(right).float().mean(0).tolist())

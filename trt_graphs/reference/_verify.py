@@ -81,5 +81,5 @@ def _candidates(row: Array, temperature: float, top_k: int, top_p: float, max_to
     order = np.argsort(-row, kind="stable")[: min(top_k, max_top_k) if top_k > 0 else None]
     if top_p < 1:
         weights = np.exp((row[order].astype(np.float64) - row.max()) / temperature)
-        order = order[: 1 + (weights.cumsum() < top_p * weights.sum()).sum()]
+        order = order[: 1 + (weights.cumsum().astype(np.float32) < np.float32(top_p * weights.sum())).sum()]
     return np.sort(order[:max_top_k]), len(order) <= max_top_k

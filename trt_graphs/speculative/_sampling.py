@@ -52,8 +52,9 @@ class Choice(NamedTuple):
     overflowed: Tensor | None  # bool [B, T]: the top-p set did not fit
 
 
-def choose_tokens(logits: Tensor, depths: Tensor, sampling: Sampling | None) -> Choice:
-    """The token that the target picks from each row of `logits` [B, T, V]."""
+def choose_tokens(source: Tensor, rows: Tensor | None, depths: Tensor, sampling: Sampling | None) -> Choice:
+    """The token that the target picks at each node. Its logits are `source` [B, T, V], or `source[rows]`."""
+    logits = source if rows is None else source[rows]
     size = abs(logits)  # whose sum is NaN only if a logit is
     broken = isnan(size.sum(-1)) | (size.min(-1) == np.inf)
     if sampling is None:
@@ -65,7 +66,7 @@ def choose_tokens(logits: Tensor, depths: Tensor, sampling: Sampling | None) -> 
     if sampling.top_k is None or sampling.top_p is None:
         return Choice(token, broken, None)
 
-    best, ids = _best_by_blocks(logits, min(sampling.max_top_k, vocab_size))
+    best, ids = _best_by_blocks(source, rows, min(sampling.max_top_k, vocab_size))
     best, limit, mass = best.astype(np.float32), sampling.top_k[:, None, None], sampling.top_p[:, None, None]
     cuts_k, cuts_p, slot = limit > 0, mass < 1, arange_along(best, 2)
 
@@ -83,9 +84,11 @@ def choose_tokens(logits: Tensor, depths: Tensor, sampling: Sampling | None) -> 
     return Choice(where((cuts_k | cuts_p)[..., 0], among_kept, token), broken, overflowed[..., 0])
 
 
-def _best_by_blocks(logits: Tensor, k: int) -> TopK:
+def _best_by_blocks(logits: Tensor, rows: Tensor | None, k: int) -> TopK:
     """`top_k` of the last axis, in little memory: the best k lie in the k blocks with the highest maxima."""
-    vocab_size = operator.index(logits.shape[2])
+    if rows is not None:  # gathering the rows first would store them
+        return TopK(*(x[rows] for x in _best_by_blocks(logits, None, k)))
+    vocab_size = operator.index(logits.shape[-1])
     width = math.isqrt(vocab_size // k)
     if width < 2:
         return top_k(logits, k)
@@ -94,8 +97,8 @@ def _best_by_blocks(logits: Tensor, k: int) -> TopK:
         return where((ids < vocab_size) & ~isnan(picked), picked, -np.inf)
 
     ids = logits.graph.arange(-(-vocab_size // width) * width).reshape(-1, width)
-    blocks = top_k(values(take(logits, minimum(ids, vocab_size - 1), 2), ids).max(-1), k).indices
+    blocks = top_k(values(take(logits, minimum(ids, vocab_size - 1), -1), ids).max(-1), k).indices
     blocks = top_values(blocks, k, largest=False)  # in the vocabulary's order, so that the lowest id wins a tie
-    ids = (blocks[..., None] * width + logits.graph.arange(width)).reshape(*logits.shape[:2], -1)
-    best, found = top_k(values(take_along_axis(logits, minimum(ids, vocab_size - 1), 2), ids), k)
-    return TopK(best, take_along_axis(ids, found, 2))
+    ids = (blocks[..., None] * width + logits.graph.arange(width)).reshape(*logits.shape[:-1], -1)
+    best, found = top_k(values(take_along_axis(logits, minimum(ids, vocab_size - 1), -1), ids), k)
+    return TopK(best, take_along_axis(ids, found, -1))

@@ -65,10 +65,10 @@ def verify_tree(
         expect("stop_tokens", stopping.stop_tokens, "int32", [parents.shape[0], "count"])
         expect("budget", stopping.budget, "int32", lengths.shape)
 
-    node = arange_along(parents, 1)
+    rows = None
     if logits.ndim == 2:
-        logits = logits[packed_rows(node, lengths.clip(0, parents.shape[1]), logits.shape[0])]
-    choice = choose_tokens(logits, (lineage[..., 1:] >= 0).sum(-1), sampling)
+        rows = packed_rows(arange_along(parents, 1), lengths.clip(0, parents.shape[1]), logits.shape[0])
+    choice = choose_tokens(logits, rows, (lineage[..., 1:] >= 0).sum(-1), sampling)
 
     # A node is reached if each step up to the root is a draft that its parent chose.
     passes = tokens == batch_take(choice.token, parents, fill=-1)

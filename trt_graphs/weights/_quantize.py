@@ -36,7 +36,8 @@ class Quantized(NamedTuple):
 def quantize(weight: Array, kind: Weights, drafter: Drafter) -> Quantized:
     """int8 with a scale for each row, or int4 with one for each block: the forms that TensorRT fuses."""
     rows, columns = weight.shape
-    block = columns if kind == "int8" else math.gcd(drafter.hidden_size, drafter.exit_dim, _LONGEST_BLOCK)
+    block = math.gcd(drafter.hidden_size, drafter.exit_dim, _LONGEST_BLOCK)
+    block = columns if kind == "int8" or block == 1 else block
     dtype, lowest = (np.dtype(np.int8), -128) if kind == "int8" else (int4, -8)
     values, scales = np.empty(weight.shape, dtype), np.empty((rows, columns // block), weight.dtype)
     for start in range(0, rows, _ROWS_AT_ONCE):

@@ -1,0 +1,75 @@
+"""A batch that a model is reading: tree masks, and a KV cache that keeps only the accepted path."""
+
+import inspect
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import transformers
+
+from .._dtypes import Array
+
+
+class Rows(NamedTuple):
+    """What the model gives for each live node, with requests back to back. Both are PyTorch tensors."""
+
+    logits: Any  # [N, V]
+    hidden: Any  # [N, H], after the final norm
+
+
+class Reading:
+    """The KV cache of one batch, which `TargetModel.read` starts. `rows` belong to what was read last."""
+
+    def __init__(self, model: Any, prompts: Sequence[Sequence[int]], context_length: int) -> None:
+        self._model, self._context_length, self._cache = model, context_length, transformers.DynamicCache()
+        self._cached = np.array([len(prompt) for prompt in prompts])
+        column = np.arange(self._cached.max())
+        tokens = np.array([[*prompt, *[0] * (len(column) - len(prompt))] for prompt in prompts])
+        # Padding lies to the right, where the model's own causal mask hides it.
+        self.rows = self._forward(tokens, np.tile(column, (len(prompts), 1)), None, column == self._cached[:, None] - 1)
+
+    def read_trees(self, tokens: Array, positions: Array, mask: Array, lengths: Array) -> None:
+        """Read trees, as `beams_to_tree` gives them. Their rows wait behind the cache until `keep` is called."""
+        width = lengths.max()
+        self._tree_start = self._cached.max()
+        sees_cache = np.arange(self._tree_start) < self._cached[:, None, None]
+        sees = np.concatenate([sees_cache.repeat(width, 1), mask[:, :width, :width]], 2)
+        # Drafts past the context's end need some position, though the budget keeps them out of the text.
+        positions = np.minimum(positions[:, :width], self._context_length - 1)
+        self.rows = self._forward(tokens[:, :width], positions, sees, np.arange(width) < lengths[:, None])
+
+    def keep(self, path: Array) -> None:
+        """Move the rows of the nodes in `path` [B, P], padded with -1, to the end of each request's cache."""
+        request, depth = np.nonzero(path >= 0)
+        source, destination = self._tree_start + path[request, depth], self._cached[request] + depth
+        self._cached = self._cached + (path >= 0).sum(1)
+        for layer in self._cache.layers:
+            for rows in layer.keys, layer.values:
+                rows[request, :, destination] = rows[request, :, source]
+            layer.keys, layer.values = (rows[:, :, : self._cached.max()] for rows in (layer.keys, layer.values))
+
+    def _forward(self, tokens: Array, positions: Array, sees: Array | None, wanted: Array) -> Rows:
+        device, dtype = self._model.device, self._model.dtype
+        mask = None
+        if sees is not None:  # additive, since eager attention misreads a boolean mask
+            mask = torch.zeros(sees.shape, dtype=dtype).masked_fill(torch.tensor(~sees), torch.finfo(dtype).min)
+            mask = mask[:, None].to(device)
+        hidden = []
+        # transformers is renaming this argument.
+        keyword = "cache" if "cache" in inspect.signature(self._model.forward).parameters else "past_key_values"
+
+        # The head's input is the hidden state that a drafter reads, and only wanted rows need logits.
+        def select(head: Any, inputs: tuple[Any, ...]) -> Any:
+            hidden.append(inputs[0][torch.tensor(wanted, device=device)])
+            return hidden[0][None]
+
+        with torch.no_grad(), self._model.get_output_embeddings().register_forward_pre_hook(select):
+            output = self._model(
+                input_ids=torch.tensor(tokens, dtype=torch.long, device=device),
+                position_ids=torch.tensor(positions, dtype=torch.long, device=device),
+                attention_mask=mask,
+                use_cache=True,
+                **{keyword: self._cache},
+            )
+        return Rows(output.logits[0], hidden[0])
