@@ -1,7 +1,5 @@
 """Walking an `INetworkDefinition`, layer by layer, in NumPy."""
 
-import graphlib
-import heapq
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +13,7 @@ from .._errors import EvaluationError
 from .._feeds import conform, input_specs
 from ..graph import Graph
 from . import _arithmetic, _movement
+from ._layers import inputs_of, kind_of, outputs_of, schedule
 from ._step import Implementation, LayerError, Step
 
 LAYERS = _arithmetic.LAYERS | _movement.LAYERS
@@ -52,7 +51,7 @@ class Evaluator:
         self._outputs = [network.get_output(i) for i in range(network.num_outputs)]
         if not self._outputs:
             raise EvaluationError("the network has no outputs. Mark one first.")
-        self._nodes = [_read_node(trt, layer) for layer in _schedule(trt, network, self._outputs)]
+        self._nodes = [_read_node(trt, layer) for layer in schedule(trt, network, self._outputs, _failure)]
         last_use = {tensor: node for node in self._nodes for tensor in (*node.outputs, *node.inputs)}
         for tensor, node in last_use.items():
             if tensor is not None and tensor not in self._outputs:
@@ -88,56 +87,13 @@ def _failure(layer: Any, problem: str) -> EvaluationError:
     return EvaluationError(f"layer '{layer.name}': {problem}.")
 
 
-def _kind(trt: Any, layer: Any) -> str:
-    return str(trt.ILayer.type.fget(layer).name)  # IActivationLayer hides `type` with its own
-
-
-def _inputs(layer: Any) -> list[Any]:
-    return [layer.get_input(i) for i in range(layer.num_inputs)]
-
-
-def _outputs(layer: Any) -> list[Any]:
-    return [layer.get_output(i) for i in range(layer.num_outputs)]
-
-
-def _schedule(trt: Any, network: Any, outputs: list[Any]) -> list[Any]:
-    """The layers that the outputs and assertions need, each after those it reads.
-
-    The network's own order is kept where it can be, as it frees memory early. It is not always
-    topological, since `set_input` can point at a later layer.
-    """
-    layers = [network.get_layer(i) for i in range(network.num_layers)]
-    producer = {tensor: i for i, layer in enumerate(layers) for tensor in _outputs(layer)}
-    pending = [producer[tensor] for tensor in outputs if tensor in producer]
-    pending += [i for i, layer in enumerate(layers) if _kind(trt, layer) == "ASSERTION"]
-    sources: dict[int, list[int]] = {}
-    while pending:
-        if (i := pending.pop()) not in sources:
-            if (kind := _kind(trt, layers[i])) not in LAYERS:
-                raise _failure(layers[i], f"{kind} layers are not supported on the CPU")
-            sources[i] = [producer[tensor] for tensor in _inputs(layers[i]) if tensor in producer]
-            pending += sources[i]
-
-    sorter = graphlib.TopologicalSorter(sources)
-    try:
-        sorter.prepare()
-    except graphlib.CycleError as error:
-        raise _failure(layers[error.args[1][0]], "it reads its own output") from None
-    ready: list[int] = []
-    order = []
-    while sorter.is_active():
-        for i in sorter.get_ready():
-            heapq.heappush(ready, i)
-        order.append(heapq.heappop(ready))
-        sorter.done(order[-1])
-    return [layers[i] for i in order]
-
-
 def _read_node(trt: Any, layer: Any) -> _Node:
-    class_name, implementation = LAYERS[_kind(trt, layer)]
+    if (kind := kind_of(trt, layer)) not in LAYERS:
+        raise _failure(layer, f"{kind} layers are not supported on the CPU")
+    class_name, implementation = LAYERS[kind]
     layer.__class__ = getattr(trt, class_name)  # the only way to a layer's attributes
     outputs = {}
-    for tensor in _outputs(layer):
+    for tensor in outputs_of(layer):
         try:
             dtype, shape = from_trt(tensor.dtype), tuple(tensor.shape)
         except (RuntimeError, ValueError):
@@ -147,4 +103,4 @@ def _read_node(trt: Any, layer: Any) -> _Node:
         if dtype is None:
             raise _failure(layer, f"the type {tensor.dtype.name} is not supported on the CPU")
         outputs[tensor] = dtype, shape
-    return _Node(layer, implementation, _inputs(layer), outputs)
+    return _Node(layer, implementation, inputs_of(layer), outputs)

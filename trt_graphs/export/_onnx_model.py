@@ -1,6 +1,5 @@
 """Walking a network, layer by layer, into an ONNX model, and saving its weights."""
 
-import graphlib
 import importlib.metadata
 from collections.abc import Mapping, Sequence
 from typing import IO, Any
@@ -13,7 +12,7 @@ from .._backend import module_of
 from .._dtypes import Array
 from .._errors import InputError
 from .._feeds import input_specs
-from ..cpu._evaluator import _inputs, _kind, _outputs
+from ..cpu._layers import inputs_of, kind_of, outputs_of, schedule
 from . import _onnx_arithmetic, _onnx_movement
 from ._onnx_writer import IR_VERSION, OPSET, NotExportable, Step, Value, Writer, element_type
 
@@ -34,12 +33,12 @@ def translate(network: Any, output_shapes: Mapping[str, Sequence[int | str]]) ->
     writer = Writer([tensor.name for tensor in inputs + outputs])
     values: dict[Any, Value] = {tensor: tensor.name for tensor in inputs}
     assertions = []
-    for layer in _in_order(trt, network, outputs):
-        step = Step(writer, network, layer, [values.get(tensor) for tensor in _inputs(layer)])
-        if (kind := _kind(trt, layer)) == "ASSERTION":
+    for layer in schedule(trt, network, outputs, _refusal):
+        step = Step(writer, network, layer, [values.get(tensor) for tensor in inputs_of(layer)])
+        if (kind := kind_of(trt, layer)) == "ASSERTION":
             assertions.append(step)
         else:
-            values.update(zip(_outputs(layer), _translate_layer(trt, kind, step), strict=True))
+            values.update(zip(outputs_of(layer), _translate_layer(trt, kind, step), strict=True))
     for step in assertions:
         step.layer.__class__ = trt.IAssertionLayer
         writer.scope = f"assertion: {step.layer.message}"
@@ -62,23 +61,6 @@ def translate(network: Any, output_shapes: Mapping[str, Sequence[int | str]]) ->
         producer_version=importlib.metadata.version("trt-graphs"),
     )
     return model, writer.constants
-
-
-def _in_order(trt: Any, network: Any, outputs: list[Any]) -> list[Any]:
-    """The layers that the outputs and assertions need, each after those it reads."""
-    layers = [network.get_layer(i) for i in range(network.num_layers)]
-    producer = {tensor: i for i, layer in enumerate(layers) for tensor in _outputs(layer)}
-    pending = [producer[tensor] for tensor in outputs if tensor in producer]
-    pending += [i for i, layer in enumerate(layers) if _kind(trt, layer) == "ASSERTION"]
-    sources: dict[int, list[int]] = {}
-    while pending:
-        if (i := pending.pop()) not in sources:
-            sources[i] = [producer[tensor] for tensor in _inputs(layers[i]) if tensor in producer]
-            pending += sources[i]
-    try:
-        return [layers[i] for i in graphlib.TopologicalSorter(sources).static_order()]
-    except graphlib.CycleError as error:
-        raise _refusal(layers[error.args[1][0]], "it is part of a loop") from None
 
 
 def _translate_layer(trt: Any, kind: str, step: Step) -> Sequence[Value]:
