@@ -1,6 +1,7 @@
 import json
 import os
 import shlex
+import signal
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,6 +34,14 @@ def vectors():
 @pytest.fixture(scope="session")
 def redrafter_vectors(vectors):
     return json.loads((vectors / "redrafter.json").read_text())
+
+
+@pytest.fixture
+def ctrl_c():
+    """Lets SIGINT through, here and in child processes. A shell's background jobs start with it ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 class Finished(NamedTuple):

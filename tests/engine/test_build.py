@@ -94,7 +94,7 @@ def test_polygraphy_finds_the_cuda_runtime_that_is_installed_with_us():
     assert str(library.parent) in _find_cuda_lib_dirs()
 
 
-def test_ctrl_c_cancels_a_build_and_the_next_one_works():
+def test_ctrl_c_cancels_a_build_and_the_next_one_works(ctrl_c):
     recipe, phases, cut_short = load_recipe("beams_to_tree"), [], []
 
     def interrupt(phase, done, total):

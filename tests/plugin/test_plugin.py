@@ -102,6 +102,7 @@ def test_inspect_reads_manifests_with_and_without_libraries(cli):
     path = Path("built/manifest.json")
     manifest = json.loads(path.read_text())
     assert manifest.pop("plugin_libraries") == []
+    del manifest["manifest_sha256"]
     for added in {}, {"plugin_libraries": [{"name": PLUGINS, "sha256": "0" * 64}]}:
         path.write_text(json.dumps(manifest | added))
         status, out, _ = cli("inspect built")
