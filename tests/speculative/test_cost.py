@@ -33,6 +33,7 @@ def cost(graph, **params):
         ("beam_search", DRAFTER, 50, 17 * MB, 2.01 * DRAFTER_WEIGHTS),
         ("beam_search", DRAFTER | {"weights": "int8"}, 56, 22 * MB, 1.35 * DRAFTER_WEIGHTS),
         ("beam_search", DRAFTER | {"weights": "int4"}, 56, 22 * MB, 1.02 * DRAFTER_WEIGHTS),
+        ("beam_search", DRAFTER | {"weights": "int4", "exit_dim": 256}, 61, 22 * MB, 0.85 * DRAFTER_WEIGHTS),
         ("beam_search", DRAFTER | {"weights": "int4", "vocab_size": 32_001}, 60, 22 * MB, 1.02 * DRAFTER_WEIGHTS),
     ],
 )

@@ -107,6 +107,13 @@ def test_quantising_moves_no_weight_by_more_than_half_a_step(kind, steps, dtype)
     assert np.median(error / (largest + 1e-9)) > 0.9 / steps
 
 
+def test_int4_leaves_the_projection_of_the_hidden_state_at_eight_bits():
+    drafter = random_drafter(0, vocab_size=64, hidden_size=128, exit_dim=128)
+    int4, int8 = (as_quantized(drafter, kind) for kind in ("int4", "int8"))
+    assert np.array_equal(int4.input_proj.weight, int8.input_proj.weight)
+    assert not np.array_equal(int4.head.weight, int8.head.weight)
+
+
 def test_int4_is_packed_as_onnx_packs_it_for_tensorrts_parser():
     values = np.arange(-8, 8).astype(ml_dtypes.int4).reshape(2, 8)
     graph = Graph.create()

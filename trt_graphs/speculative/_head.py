@@ -10,7 +10,7 @@ from .._dtypes import Array, convert
 from ..graph import Graph, Tensor, concatenate, matmul, silu
 from ..graph._quantized import dequantized
 from ..weights import Drafter
-from ..weights._quantize import Quantized, Weights, quantize
+from ..weights._quantize import PROJECTION_WEIGHTS, Quantized, Weights, quantize
 
 _ROWS_AT_ONCE = 4096
 _ALIGNMENT = 32  # with any other number of rows, TensorRT dequantises a matrix into memory in order to pad it
@@ -22,8 +22,8 @@ class Head:
     def __init__(self, hidden: Tensor, drafter: Drafter, vocabulary: Array | None, weights: Weights) -> None:
         graph, rows = hidden.graph, slice(None) if vocabulary is None else vocabulary
 
-        def stored(weight: Array) -> Array | Quantized:
-            return weight if weights == "float" else quantize(weight, weights, drafter)
+        def stored(weight: Array, kind: Weights = weights) -> Array | Quantized:
+            return weight if weights == "float" else quantize(weight, kind, drafter)
 
         self._table = graph.constant(_input_table(drafter), copy=False)
         self._recurrence = drafter.rnn_u and _Linear(graph, stored(drafter.rnn_u.weight))
@@ -36,7 +36,7 @@ class Head:
         # The first layer reads [hidden, state], so its left half gives the same in every round.
         self._first, self._context = None, [hidden]
         if layers:
-            whole = stored(layers[0].weight)
+            whole = stored(layers[0].weight, PROJECTION_WEIGHTS if self._projects else weights)
             left, right = whole.halves() if isinstance(whole, Quantized) else np.hsplit(whole, 2)
             self._first = _Linear(graph, right)
             self._context.append(_Linear(graph, left, layers[0].bias)(hidden))

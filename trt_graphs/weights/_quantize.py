@@ -12,6 +12,9 @@ from .._dtypes import Array, int4
 from ._drafter import Drafter, Linear
 
 Weights: TypeAlias = Literal["float", "int8", "int4"]
+# `input_proj` never gets fewer bits. It is small, and it reads the model's raw hidden state, in which a few channels
+# are hundreds of times the others, and multiply their weights' rounding errors by as much.
+PROJECTION_WEIGHTS: Weights = "int8"
 _LONGEST_BLOCK = 128
 _ROWS_AT_ONCE = 1024
 
@@ -55,13 +58,13 @@ def as_quantized(drafter: Drafter, kind: Weights) -> Drafter:
     if kind == "float":
         return drafter
 
-    def rounded(layer: Linear) -> Linear:
+    def rounded(layer: Linear, kind: Weights = kind) -> Linear:
         return layer._replace(weight=quantize(layer.weight, kind, drafter).dequantize())
 
     return dataclasses.replace(
         drafter,
         head=rounded(drafter.head),
         blocks=tuple(map(rounded, drafter.blocks)),
-        input_proj=drafter.input_proj and rounded(drafter.input_proj),
+        input_proj=drafter.input_proj and rounded(drafter.input_proj, PROJECTION_WEIGHTS),
         rnn_u=drafter.rnn_u and rounded(drafter.rnn_u),
     )
