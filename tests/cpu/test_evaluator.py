@@ -77,6 +77,15 @@ def test_a_cycle_is_refused(raw):
         evaluate(raw.network, raw.feeds)
 
 
+def test_a_loop_is_refused_as_unsupported_and_not_as_a_cycle(raw):
+    x, loop = raw.input([1], np.float32), raw.network.add_loop()
+    state = loop.add_recurrence(x)
+    state.set_input(1, raw.network.add_identity(state.get_output(0)).get_output(0))
+    raw.network.mark_output(loop.add_loop_output(state.get_output(0), raw.trt.LoopOutput.LAST_VALUE).get_output(0))
+    with pytest.raises(EvaluationError, match="LOOP_OUTPUT layers are not supported"):
+        evaluate(raw.network, raw.feeds)
+
+
 def test_layers_that_no_output_needs_are_skipped(raw):
     x = raw.input(np.ones((1, 1, 2, 2), np.float32))
     raw.network.add_pooling_nd(x, raw.trt.PoolingType.MAX, (2, 2))

@@ -51,7 +51,8 @@ class Evaluator:
         self._outputs = [network.get_output(i) for i in range(network.num_outputs)]
         if not self._outputs:
             raise EvaluationError("the network has no outputs. Mark one first.")
-        self._nodes = [_read_node(trt, layer) for layer in schedule(trt, network, self._outputs, _failure)]
+        layers = schedule(trt, network, self._outputs, _why_unsupported, _failure)
+        self._nodes = [_read_node(trt, layer) for layer in layers]
         last_use = {tensor: node for node in self._nodes for tensor in (*node.outputs, *node.inputs)}
         for tensor, node in last_use.items():
             if tensor is not None and tensor not in self._outputs:
@@ -87,10 +88,12 @@ def _failure(layer: Any, problem: str) -> EvaluationError:
     return EvaluationError(f"layer '{layer.name}': {problem}.")
 
 
+def _why_unsupported(kind: str) -> str | None:
+    return None if kind in LAYERS else f"{kind} layers are not supported on the CPU"
+
+
 def _read_node(trt: Any, layer: Any) -> _Node:
-    if (kind := kind_of(trt, layer)) not in LAYERS:
-        raise _failure(layer, f"{kind} layers are not supported on the CPU")
-    class_name, implementation = LAYERS[kind]
+    class_name, implementation = LAYERS[kind_of(trt, layer)]
     layer.__class__ = getattr(trt, class_name)  # the only way to a layer's attributes
     outputs = {}
     for tensor in outputs_of(layer):

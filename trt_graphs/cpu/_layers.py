@@ -18,11 +18,18 @@ def outputs_of(layer: Any) -> list[Any]:
     return [layer.get_output(i) for i in range(layer.num_outputs)]
 
 
-def schedule(trt: Any, network: Any, outputs: list[Any], refusal: Callable[[Any, str], Exception]) -> list[Any]:
+def schedule(
+    trt: Any,
+    network: Any,
+    outputs: list[Any],
+    why_unsupported: Callable[[str], str | None],
+    refusal: Callable[[Any, str], Exception],
+) -> list[Any]:
     """The layers that the outputs and assertions need, each after those it reads.
 
     The network's own order is kept where it can be, as it frees memory early. It is not always
-    topological, since `set_input` can point at a later layer.
+    topological, since `set_input` can point at a later layer. Kinds are checked before the order,
+    so that one of TensorRT's loops is refused as a loop and not as a cycle.
     """
     layers = [network.get_layer(i) for i in range(network.num_layers)]
     producer = {tensor: i for i, layer in enumerate(layers) for tensor in outputs_of(layer)}
@@ -31,6 +38,8 @@ def schedule(trt: Any, network: Any, outputs: list[Any], refusal: Callable[[Any,
     sources: dict[int, list[int]] = {}
     while pending:
         if (i := pending.pop()) not in sources:
+            if reason := why_unsupported(kind_of(trt, layers[i])):
+                raise refusal(layers[i], reason)
             sources[i] = [producer[tensor] for tensor in inputs_of(layers[i]) if tensor in producer]
             pending += sources[i]
 

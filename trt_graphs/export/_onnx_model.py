@@ -33,7 +33,7 @@ def translate(network: Any, output_shapes: Mapping[str, Sequence[int | str]]) ->
     writer = Writer([tensor.name for tensor in inputs + outputs])
     values: dict[Any, Value] = {tensor: tensor.name for tensor in inputs}
     assertions = []
-    for layer in schedule(trt, network, outputs, _refusal):
+    for layer in schedule(trt, network, outputs, _why_unsupported, _refusal):
         step = Step(writer, network, layer, [values.get(tensor) for tensor in inputs_of(layer)])
         if (kind := kind_of(trt, layer)) == "ASSERTION":
             assertions.append(step)
@@ -63,11 +63,13 @@ def translate(network: Any, output_shapes: Mapping[str, Sequence[int | str]]) ->
     return model, writer.constants
 
 
-def _translate_layer(trt: Any, kind: str, step: Step) -> Sequence[Value]:
+def _why_unsupported(kind: str) -> str | None:
     if kind.startswith("PLUGIN"):
-        raise _refusal(step.layer, "ONNX cannot carry a plugin's kernel. impl=layers gives the same result")
-    if kind not in LAYERS:
-        raise _refusal(step.layer, f"{kind} layers have no translation")
+        return "ONNX cannot carry a plugin's kernel. impl=layers gives the same result"
+    return None if kind in LAYERS or kind == "ASSERTION" else f"{kind} layers have no translation"
+
+
+def _translate_layer(trt: Any, kind: str, step: Step) -> Sequence[Value]:
     class_name, translation = LAYERS[kind]
     step.layer.__class__ = getattr(trt, class_name)  # the only way to a layer's attributes
     step.writer.scope = step.layer.name
