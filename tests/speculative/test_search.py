@@ -112,6 +112,8 @@ def test_int4_leaves_the_projection_of_the_hidden_state_at_eight_bits():
     int4, int8 = (as_quantized(drafter, kind) for kind in ("int4", "int8"))
     assert np.array_equal(int4.input_proj.weight, int8.input_proj.weight)
     assert not np.array_equal(int4.head.weight, int8.head.weight)
+    weight = drafter.input_proj.weight
+    assert abs(int4.input_proj.weight - weight).max() <= abs(weight).max() / 254
 
 
 def test_int4_is_packed_as_onnx_packs_it_for_tensorrts_parser():
